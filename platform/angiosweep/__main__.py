@@ -1,0 +1,3 @@
+from angiosweep.cli.app import main
+
+main()

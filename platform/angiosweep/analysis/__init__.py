@@ -1,0 +1,1 @@
+"""Leaderboards, verdicts and reports over a store."""

@@ -1,0 +1,1 @@
+"""Images and masks: layouts, readers, the packed cache, splits and phantoms."""

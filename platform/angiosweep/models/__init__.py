@@ -1,0 +1,1 @@
+"""The networks, one to a file, and their registry."""

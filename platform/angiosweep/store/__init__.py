@@ -1,0 +1,1 @@
+"""Parquet tables and artefacts, on a local folder or S3."""

@@ -1,0 +1,1 @@
+"""Study files, the trials they describe, and the trials' identity."""

@@ -1,0 +1,1 @@
+"""Fitting one trial on local files."""
