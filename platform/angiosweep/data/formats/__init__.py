@@ -1,0 +1,1 @@
+"""Readers of picture, DICOM and volume files."""
