@@ -63,7 +63,7 @@ def _branches(mask: np.ndarray) -> tuple[np.ndarray, int]:
     from scipy import ndimage
     from skimage.morphology import skeletonize
 
-    line = skeletonize(mask)
+    line = skeletonize(mask.copy())  # it refuses a read-only array
     for _ in ("drop the forks and tips", "drop the ends that leaves"):
         line &= ndimage.convolve(line.astype(np.uint8), NEIGHBOURS, mode="constant") == 3
     return ndimage.label(line, NEIGHBOURS)
