@@ -17,7 +17,7 @@ class Masking:
     fraction: float = 0.4
     """The share of branches hidden at the midpoint of training."""
     width: int = 7
-    """Pixels hidden across a branch, at the size trained on. Wider vessels keep their edges."""
+    """Pixels hidden across a branch, at the image's own size. Wider vessels keep their edges."""
 
     def __post_init__(self) -> None:
         require_within(self, 0, 1, "fraction")
