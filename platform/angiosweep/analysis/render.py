@@ -72,6 +72,14 @@ def printable(text: str) -> str:
     )
 
 
+def escape(text: str, format: str) -> str:
+    """One line of Markdown or LaTeX that shows as `text`."""
+    if format == "latex":
+        return printable(text).translate(_LATEX)
+    text = re.sub(r"([\\`*_\[\]|~$])", r"\\\1", printable(text))
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
 def paragraph(text: str, first: str = "", rest: str = "") -> str:
     """Prose wrapped to the terminal; `first` and `rest` start its lines."""
     return "\n".join(_wrap(printable(text), _terminal_width(), first, rest))
@@ -186,9 +194,13 @@ def _table(columns: list[str], rows: list[list[Any]]) -> str:
             for line in zip_longest(*cells, fillvalue="")
         ]
 
+    def shown(row: list[str], block: list[int]) -> bool:
+        return block is blocks[0] or any(row[i] for i in block[1:])
+
     texts.insert(1, ["-" * width for width in widths])
     return "\n\n".join(
-        "\n".join(line for row in texts for line in lines(row, block)) for block in blocks
+        "\n".join(line for row in texts if shown(row, block) for line in lines(row, block))
+        for block in blocks
     )
 
 
@@ -212,8 +224,7 @@ def _markdown(columns: list[str], rows: list[list[Any]]) -> str:
     def cell(value: Any) -> str:
         if isinstance(value, Number):
             return f"**{value}**" if value.best else value.text
-        text = re.sub(r"([\\`*_\[\]|~$])", r"\\\1", cell_text(value))
-        return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        return escape(cell_text(value), "markdown")
 
     every = range(len(columns))
     texts = [[cell(value) for value in row] for row in [columns, *rows]]
@@ -244,7 +255,7 @@ _LATEX = str.maketrans(
 
 def _latex(columns: list[str], rows: list[list[Any]]) -> str:
     def cell(value: Any) -> str:
-        text = cell_text(value).translate(_LATEX)
+        text = escape(cell_text(value), "latex")
         if is_numeric([value]):
             text = text.replace("-", "$-$")
         return rf"\textbf{{{text}}}" if isinstance(value, Number) and value.best else text

@@ -46,13 +46,15 @@ def read_parts(files: Files, folder: str, held: dict[str, bytes]) -> dict[str, b
         seen |= listed | {folder}
 
 
-def scan_parts(table: str, parts: Iterable[bytes]) -> pl.LazyFrame:
-    """The files' rows, each once, in the table's schema."""
+def scan_parts(table: str, parts: Iterable[bytes], where: pl.Expr | None = None) -> pl.LazyFrame:
+    """The files' rows, each once, in the table's schema. `where` spares decoding the others."""
     spec = TABLES[table]
     sources = list(parts)
     if not sources:
         return pl.LazyFrame(schema=spec.columns)
     rows = pl.scan_parquet(sources, schema=spec.columns, missing_columns="insert")
+    if where is not None:
+        rows = rows.filter(where)
     return rows if len(sources) == 1 else rows.unique(spec.key, keep="first", maintain_order=True)
 
 

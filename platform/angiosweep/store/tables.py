@@ -71,17 +71,20 @@ class Store:
         Only their shelves are read, so the cost does not grow with the store.
         """
         key = ("evaluation", "attempt") if table == "cases" else ATTEMPT
-        rows = self.scan(table, owners["shelf"].drop_nulls().unique())
+        wanted = pl.col(key[0]).is_in(owners[key[0]].implode())
+        rows = self.scan(table, owners["shelf"].drop_nulls().unique(), wanted)
         return rows.join(owners.lazy().select(key), on=key, how="semi").collect()
 
-    def scan(self, table: str, shelves: Iterable[str] | None = None) -> pl.LazyFrame:
+    def scan(
+        self, table: str, shelves: Iterable[str] | None = None, where: pl.Expr | None = None
+    ) -> pl.LazyFrame:
         """A table's rows as written, those of abandoned attempts included."""
         found: list[bytes] = []
         for shelf in [None] if shelves is None else sorted(shelves):
             folder = layout.table_folder(table, shelf)
             self._held[folder] = parts.read_parts(self.files, folder, self._held.get(folder, {}))
             found += self._held[folder].values()
-        return parts.scan_parts(table, found)
+        return parts.scan_parts(table, found, where)
 
     def append(
         self, table: str, rows: Sequence[Mapping[str, Any]] | pl.DataFrame, shelf: str | None = None
