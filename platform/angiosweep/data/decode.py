@@ -12,8 +12,9 @@ import numpy as np
 
 from angiosweep.data.formats.read import read_labels, read_scan, window_of
 from angiosweep.data.formats.scan import Scan
-from angiosweep.data.intensity import clip, stretch
+from angiosweep.data.intensity import to_grey
 from angiosweep.data.labels import Labels, Reading, binarise
+from angiosweep.data.layouts.coco import draw
 from angiosweep.data.layouts.listing import Item, Outlines
 from angiosweep.data.pack import Case
 from angiosweep.digests import digest
@@ -74,8 +75,7 @@ def decode(items: list[Item], labels: Labels | None, window: tuple[float, float]
         if not all(reading.certain for reading in readings):
             decoded.uncertain.append(item.name)
         for frame, reading in zip(frames, readings, strict=True):
-            values = scan.values[frame]
-            grey, levels = clip(values, decoded.window) if decoded.window else stretch(values)
+            grey, levels = to_grey(scan.values[frame], decoded.window)
             number = None if scan.kind == "image" else frame
             spacing = item.spacing or scan.spacing
             case, data = encode(item, number, grey, levels, reading.vessel, spacing)
@@ -126,8 +126,6 @@ def _frames(item: Item, scan: Scan) -> range:
 
 def _readings(item: Item, scan: Scan, labels: Labels | None) -> list[Reading]:
     if isinstance(item.mask, Outlines):
-        from angiosweep.data.layouts.coco import draw
-
         return [draw(item.name, item.mask, labels)]
     return [binarise(page, labels) for page in read_labels(item.mask, scan)]
 

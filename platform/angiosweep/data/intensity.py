@@ -8,6 +8,11 @@ CT_WINDOW = (-200.0, 800.0)  # HU: from epicardial fat to beyond a contrast-fill
 _FINEST = 65535
 
 
+def to_grey(values: np.ndarray, window: tuple[float, float] | None) -> tuple[np.ndarray, int]:
+    """One frame as it is packed and as it is predicted on."""
+    return stretch(values) if window is None else clip(values, window)
+
+
 def stretch(values: np.ndarray) -> tuple[np.ndarray, int]:
     """An X-ray frame from its darkest to its brightest pixel, and the level that is white.
 

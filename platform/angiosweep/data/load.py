@@ -62,7 +62,7 @@ def survey(source: Source) -> tuple[Pack, Findings]:
     if source.path is None:
         settings = source.phantoms if isinstance(source, DataSettings) else PhantomSettings()
         return _once(asdict(settings), partial(_pack_phantoms, settings))
-    listing = list_set(Path(source.path).expanduser().absolute())
+    listing = list_set(Path(source.path).expanduser().resolve(), source.labels)
     paths = [path for item in listing.items for path in (item.image, item.mask)]
     stamps = {str(path): _stamp(path) for path in paths if isinstance(path, Path)}
     fingerprint = [repr(listing), stamps, source.group, source.labels, source.window]

@@ -8,20 +8,11 @@ from typing import Literal
 
 import numpy as np
 
+from angiosweep.data.formats.geometry import Geometry
 from angiosweep.errors import UserError
 
 MAX_FRAME_PIXELS = 8192 * 8192
 MAX_FILE_PIXELS = 2**31
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """Where a volume's voxels are, in the file's own axis order and ITK's conventions."""
-
-    size: tuple[int, ...]
-    origin: tuple[float, ...]
-    spacing: tuple[float, ...]
-    direction: tuple[float, ...]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,9 @@ _FOLDER = re.compile(
 )
 _SPLIT_FOLDER = re.compile(rf"({_SPLIT})(?:[ _-]?(?:set|data))?")
 _MASK_AFFIX = re.compile(rf"(?:^|[ _.-]|(?<=\d))(?:{_MASK})$|^(?:{_MASK})(?:[ _.-]|(?=\d))")
-_IMAGE_AFFIX = re.compile(r"(?:^|[ _.-])(?:image|img)$|^(?:image|img)(?:[ _.-]|(?=\d))")
+_IMAGE_AFFIX = re.compile(
+    r"(?:^|[ _.-])(?:image|img)$|^(?:image|img)(?:[ _.-]|(?=\d))|^(?:ct|c?cta|dicom|volume)$"
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class _Entry:
 
 def pair(root: Path, files: list[Path], sparse: bool = False) -> Listing:
     """Match each mask with its image. With `sparse`, an image may lack a mask and is left out."""
-    entries = [_parse(root, path) for path in files]
+    entries = [_parse(path, path.parts[len(root.parts) :] or (root.name,)) for path in files]
     images = [entry for entry in entries if not entry.is_mask]
     exact, loose = defaultdict(list), defaultdict(list)
     for image in images:
@@ -94,6 +96,17 @@ def split_of(folders: tuple[str, ...]) -> str | None:
     return next((SPLITS[match[1]] for match in matches if match), None)
 
 
+def names_a_mask(name: str) -> bool:
+    """Whether a relative path says that its file is a mask."""
+    return _parse(Path(name), tuple(name.split("/"))).is_mask
+
+
+def plain_parts(name: str) -> tuple[str, ...]:
+    """A relative path without what tells an image from its mask, so that both give the same."""
+    entry = _parse(Path(name), tuple(name.split("/")))
+    return tuple(filter(None, _key(entry)))
+
+
 def _item(image: _Entry, mask: _Entry) -> Item:
     folders = min(image.folders, mask.folders, key=len)
     return Item(image.name, image.path, mask.path, split=image.split, folders=folders)
@@ -101,11 +114,10 @@ def _item(image: _Entry, mask: _Entry) -> Item:
 
 def _key(entry: _Entry, without: int | None = None) -> tuple:
     folders = (name.lower() for at, name in enumerate(entry.folders) if at != without)
-    return (entry.split, *folders, entry.stem)
+    return (entry.split, *filter(None, (*folders, entry.stem)))
 
 
-def _parse(root: Path, path: Path) -> _Entry:
-    parts = path.parts[len(root.parts) :]
+def _parse(path: Path, parts: tuple[str, ...]) -> _Entry:
     split = split_of(parts[:-1])
     folders = [part for part in parts[:-1] if not split_of((part,))]
     roles = [(at, role) for at, name in enumerate(folders) if (role := _role(name))]
