@@ -1,0 +1,115 @@
+"""Train one trial, alone or as one of several workers. It knows local files, and nothing of Ray."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from angiosweep.data.pack import Pack
+from angiosweep.data.splits import Subset
+from angiosweep.scoring.metrics import overlap
+from angiosweep.scoring.summary import group_mean
+from angiosweep.training import costs, routing, team
+from angiosweep.training.batches import Batches
+from angiosweep.training.checkpoint import History, load_checkpoint, save_checkpoint
+from angiosweep.training.config import Execution, TrainConfig, TrialConfig
+from angiosweep.training.predict import predict_masks
+from angiosweep.training.step import Stepper, seed_everything
+from angiosweep.training.weights import load_own_state, own_state, write_tensors
+
+OnEpoch = Callable[[History, Path], bool]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    state: Literal["complete", "paused", "diverged"]
+    history: History
+    model: nn.Module
+    """In evaluation mode; if complete, with the best epoch's weights."""
+
+
+def fit(
+    config: TrialConfig,
+    seed: int,
+    pack: Pack,
+    train: Subset,
+    val: Subset,
+    file: Path,
+    on_epoch: OnEpoch = lambda history, file: True,
+    execution: Execution = Execution(),  # noqa: B008 - frozen
+    resume: Path | None = None,
+) -> Fitted:
+    """Train from the start, or from the checkpoint `resume`.
+
+    After each epoch the first worker writes `file` and calls `on_epoch`, which returns whether to
+    go on. The file is a checkpoint, or after the last epoch the best epoch's weights.
+    """
+    device = execution.device
+    costs.reset_peak_memory(device)
+    stepper = Stepper(config, seed, execution)
+    model = stepper.model
+    batches = Batches(pack, train.indices, config.train, seed, device)
+    fresh = History({"window": pack.window})
+    best, history = load_checkpoint(resume, stepper) if resume else ({}, fresh)
+    for epoch in range(len(history.epochs) + 1, config.train.epochs + 1):
+        started = time.perf_counter()
+        seed_everything(seed, epoch, team.rank())
+        model.train()
+        steps = range((epoch - 1) * batches.steps_per_epoch, epoch * batches.steps_per_epoch)
+        loss = float(team.summed(torch.stack([stepper.step(batches, s) for s in steps]).mean()))
+        model.eval()
+        state = own_state(model)
+        if not math.isfinite(loss) or not all(tensor.isfinite().all() for tensor in state.values()):
+            return Fitted("diverged", history, model)
+        dice, usage = validate(model, pack, val, config.train, device)
+        if all(dice > earlier["dice"] for earlier in history.epochs):
+            best, history.best_epoch, history.routing = state, epoch, usage
+        lr, seconds = stepper.optimizer.param_groups[0]["lr"], time.perf_counter() - started
+        history.epochs.append(
+            {"epoch": epoch, "loss": loss, "dice": dice, "lr": lr, "seconds": seconds}
+        )
+        history.peak_memory = max(history.peak_memory, costs.peak_memory(device))
+        last, go_on = epoch == config.train.epochs, True
+        if team.rank() == 0:
+            if last:
+                write_tensors(best, file, asdict(history))
+            else:
+                save_checkpoint(file, stepper, best, history)
+            go_on = on_epoch(history, file)
+        if not team.gathered(go_on)[0] and not last:
+            return Fitted("paused", history, model)
+    load_own_state(model, best)
+    return Fitted("complete", history, model)
+
+
+def validate(
+    model: nn.Module, pack: Pack, val: Subset, config: TrainConfig, device: str
+) -> tuple[float, list[dict[str, Any]]]:
+    """Dice at native size, averaged within groups first, and the routers' choices.
+
+    Workers take every n-th image, so none is padded in or scored twice.
+    """
+    places = range(team.rank(), len(val.indices), team.size())
+    dice: dict[int, float | None] = {}
+    tallies: dict[int, Tensor] = {}
+    with routing.recording(routing.routers(model)) as routes:
+        masks = predict_masks(model, (pack.image(val.indices[p]) for p in places), config, device)
+        for place, mask in zip(places, masks, strict=True):
+            tp, fp, fn = overlap(mask, pack.mask(val.indices[place]))
+            dice[place] = 2 * tp / (2 * tp + fp + fn) if tp + fn else None
+            for layer, taken in routes.items():
+                if taken:
+                    tallies[layer] = routing.tally(taken).cpu() + tallies.get(layer, 0)
+                    taken.clear()
+    shards = team.gathered((dice, tallies))
+    dice = {place: value for shard, _ in shards for place, value in shard.items()}
+    totals = {n: sum(t[n] for _, t in shards if n in t) for n in shards[0][1]}
+    mean = group_mean([dice[place] for place in range(len(val.indices))], val.groups)
+    if mean is None:
+        raise ValueError("no validation image has a vessel in its mask")
+    return mean, routing.usage(totals)  # type: ignore[arg-type]

@@ -1,0 +1,140 @@
+"""One optimisation step over a global batch, however it is split over workers and pieces."""
+
+import math
+import random
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.parallel import DistributedDataParallel
+
+from angiosweep.training import routing, team
+from angiosweep.training.batches import Batches
+from angiosweep.training.config import Execution, TrainConfig, TrialConfig
+from angiosweep.training.predict import precision
+from angiosweep.training.recompute import batch_norms, recompute_activations
+
+
+def seed_everything(*key: int) -> None:
+    """Seed the global streams, which models use for their initial weights and for dropout."""
+    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
+
+
+def build_model(config: TrialConfig, seed: int, device: str) -> nn.Module:
+    """A new model, the same for one seed whatever ran in this process before."""
+    torch.set_flush_denormal(True)  # zero-initialised experts make denormals, which are slow
+    torch.backends.cudnn.allow_tf32 = False  # fp32 means fp32
+    seed_everything(seed)
+    return config.model.build(config.train.size).to(device)
+
+
+def split_refusal(
+    model: nn.Module, config: TrainConfig, execution: Execution, workers: int
+) -> str | None:
+    """Why splitting this model's batch as asked would change the experiment, if it would."""
+    if workers > config.batch_size:
+        return (
+            f"a batch of {config.batch_size} cannot be shared by {workers} workers; "
+            "raise train.batch_size or lower resources.workers"
+        )
+    pieces = (execution.micro_batch or config.batch_size) < math.ceil(config.batch_size / workers)
+    if batch_norms(model) and workers > 1 and not execution.device.startswith("cuda"):
+        return (
+            "BatchNorm can be synchronised only on GPUs, so several CPU workers would train "
+            "another model than one does; set resources.workers=1"
+        )
+    if pieces and (batch_norms(model) or any(r.balance for r in routing.routers(model).values())):
+        return (
+            "BatchNorm and the load-balancing loss need the whole batch at once; "
+            "set resources.micro_batch=null, and use resources.recompute or more workers"
+        )
+    return None
+
+
+class Stepper:
+    """A model with its optimiser and loss."""
+
+    def __init__(self, config: TrialConfig, seed: int, execution: Execution) -> None:
+        self.config, self.execution = config.train, execution
+        self.model = build_model(config, seed, execution.device)
+        if reason := split_refusal(self.model, self.config, execution, team.size()):
+            raise ValueError(reason)
+        if team.size() > 1 and batch_norms(self.model):
+            self.model = nn.SyncBatchNorm.convert_sync_batchnorm(self.model)
+        if execution.recompute:
+            recompute_activations(self.model)
+        self.shared = None
+        if team.size() > 1:
+            self.shared = DistributedDataParallel(self.model, broadcast_buffers=False)
+        self.loss = self.config.loss.build()
+        self.balanced = {n: r for n, r in routing.routers(self.model).items() if r.balance}
+        self.optimizer = (
+            torch.optim.AdamW if self.config.optimizer == "adamw" else torch.optim.Adam
+        )(
+            [parameter for parameter in self.model.parameters() if parameter.requires_grad],
+            lr=self.config.lr,
+            betas=self.config.betas,
+            weight_decay=self.config.weight_decay,
+            fused=True,
+        )
+
+    def step(self, batches: Batches, number: int) -> Tensor:
+        """Train on one batch. Returns this worker's part of the batch's mean loss."""
+        self.optimizer.zero_grad()
+        self.optimizer.param_groups[0]["lr"] = learning_rate(self.config, number, batches.steps)
+        mine = batches.draws(number)[team.rank() :: team.size()]
+        piece = self.execution.micro_batch or len(mine)
+        total = torch.zeros((), device=self.execution.device)
+        for first in range(0, len(mine), piece):
+            last = first + piece >= len(mine)
+            with nullcontext() if last or self.shared is None else self.shared.no_sync():
+                losses = self._losses(*batches.load(mine[first : first + piece]))
+                loss = losses.sum() / self.config.batch_size
+                (loss * team.size()).backward()  # DDP averages over workers
+            total += loss.detach()
+        self.optimizer.step()
+        return total
+
+    def _losses(self, images: Tensor, masks: Tensor) -> Tensor:
+        with (
+            routing.recording(self.balanced) as routes,
+            precision(self.config, self.execution.device),
+        ):
+            output = (self.model if self.shared is None else self.shared)(images)
+        outputs = list(output) if isinstance(output, list | tuple) else [output]
+        if getattr(outputs[0], "shape", None) != masks.shape:
+            shape = list(outputs[0].shape) if isinstance(outputs[0], Tensor) else type(outputs[0])
+            raise ValueError(f"the model returned {shape}; it must return {list(masks.shape)}")
+        # Deep supervision as in nnU-Net: each coarser output counts half as much.
+        weights = [0.5**level for level in range(len(outputs))]
+        losses = torch.zeros(len(images), device=images.device)
+        for weight, logits in zip(weights, outputs, strict=True):
+            size = logits.shape[-2:]
+            target = masks if size == masks.shape[-2:] else F.adaptive_avg_pool2d(masks, size)
+            part = self.loss(logits.float(), target)
+            if part.shape != losses.shape:
+                raise ValueError(
+                    f"the loss returned shape {list(part.shape)}; "
+                    f"it must return one value per image, {list(losses.shape)}"
+                )
+            losses = losses + weight / sum(weights) * part
+        for layer, (route,) in routes.items():
+            share = self.balanced[layer].balance / len(routes)
+            losses = losses + share * routing.balance_loss(route)
+        return losses
+
+
+def learning_rate(config: TrainConfig, step: int, steps: int) -> float:
+    rising = round(config.warmup * steps)
+    if step < rising:
+        return config.lr * (step + 1) / rising
+    if config.schedule == "constant":
+        return config.lr
+    return config.lr * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
