@@ -29,7 +29,7 @@ _BYTES_IN_FLIGHT = 2**30  # of files on disk; keeps memory flat on a machine of 
 class Decoded:
     """One image file with its masks. Its cases have no group or offset yet."""
 
-    cases: list[tuple[Item, Case, bytes]] = field(default_factory=list)
+    cases: list[tuple[Case, bytes]] = field(default_factory=list)
     header_patient: str | None = None
     window: tuple[float, float] | None = None
     values: set[str] = field(default_factory=set)
@@ -78,8 +78,7 @@ def decode(items: list[Item], labels: Labels | None, window: tuple[float, float]
             grey, levels = to_grey(scan.values[frame], decoded.window)
             number = None if scan.kind == "image" else frame
             spacing = item.spacing or scan.spacing
-            case, data = encode(item, number, grey, levels, reading.vessel, spacing)
-            decoded.cases.append((item, case, data))
+            decoded.cases.append(encode(item, number, grey, levels, reading.vessel, spacing))
     return decoded
 
 

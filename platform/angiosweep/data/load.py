@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sys
 import tempfile
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
@@ -25,6 +27,8 @@ from angiosweep.data.settings import DataSettings, PhantomSettings, Source
 from angiosweep.digests import digest, file_digest
 from angiosweep.errors import UserError
 
+_QUIET_SECONDS = 15
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -36,11 +40,17 @@ class Findings:
     values: dict[str, int]  # each label value, and the number of files that have it
     notes: list[str]
     problems: list[str]
+    unpaired: list[str]
 
 
 def load_pack(source: Source) -> Pack:
     """The pack of a source, or `UserError` with everything that is wrong with it."""
     return load(source)[0]
+
+
+def packed(key: str) -> Pack:
+    """A pack that this node already has, such as the one a `Subset` names."""
+    return open_pack(cache_root() / "packs" / key)
 
 
 def load(source: Source) -> tuple[Pack, Findings]:
@@ -130,7 +140,7 @@ def _pack_phantoms(settings: PhantomSettings, folder: Path) -> tuple[str, Findin
 
     patients = in_order(encode_patient, range(settings.patients))
     cases = _write(folder, (pair for patient in patients for pair in patient))
-    findings = Findings("phantoms", "the generator", {}, {"1": len(cases)}, [], [])
+    findings = Findings("phantoms", "the generator", {}, {"1": len(cases)}, [], [], [])
     return write_index(folder, cases, True, None), findings
 
 
@@ -149,10 +159,14 @@ def _pack_files(
             by_image.values(),
             lambda items: sum(size for size, _, _ in stamps[str(items[0].image)]),
         )
+        told = time.monotonic()
         for name, decoded in zip(by_image, results, strict=True):
-            yield from ((case, data) for _, case, data in decoded.cases)
+            yield from decoded.cases
             decoded.cases.clear()
             files[name] = decoded
+            if time.monotonic() - told > _QUIET_SECONDS:
+                told = time.monotonic()
+                print(f"Packing {source.path}: {len(files)}/{len(by_image)} files", file=sys.stderr)
 
     cases = _write(folder, encoded())
     headers = {name: file.header_patient for name, file in files.items() if file.header_patient}
@@ -173,7 +187,13 @@ def _pack_files(
         )
     notes = [*listing.notes, *patients.notes]
     findings = Findings(
-        listing.layout, patients.origin, patients.identities, dict(values), notes, problems
+        listing.layout,
+        patients.origin,
+        patients.identities,
+        dict(values),
+        notes,
+        problems,
+        [*listing.unpaired],
     )
     window = next((file.window for file in files.values() if file.window), None)
     return write_index(folder, cases, False, window), findings

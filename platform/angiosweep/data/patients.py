@@ -54,14 +54,15 @@ def find_patients(listing: Listing, headers: dict[str, str], pattern: str | None
         )
     else:
         ids, origin = {}, None
-    if unknown := sorted({item.name for item in items} - set(ids)) if not problems else []:
+    unknown = sorted({item.name for item in items} - set(ids))
+    if unknown and not problems:
         notes.append(_unknown(unknown, everything=not ids))
 
     hidden = origin == "DICOM headers" or (ids is listed and listing.private)
     first: dict[str, str] = {}
     groups = {}
     for name in sorted(item.name for item in items):
-        groups[name] = name if name not in ids else ids[name]
+        groups[name] = ids.get(name, name)
         if hidden and name in ids:
             groups[name] = first.setdefault(ids[name], name)
     identities = {groups[name]: header for name, header in headers.items()}

@@ -17,7 +17,7 @@ class Source:
     group: str | None = None
     """A regular expression whose first group is the patient, in a file's name or relative path."""
     labels: tuple[int | str, ...] | None = None
-    """The mask values that are vessel: numbers, ranges such as "1-25", colours such as "#55aaff"."""
+    """The mask values that are vessel: numbers, ranges ("1-25") or colours ("#55aaff")."""
     window: tuple[float, float] | None = None
     """The lowest and highest value kept of a CT or any other volume."""
 

@@ -57,7 +57,9 @@ def list_coco(root: Path, files: list[Path], labels: Labels | None) -> Listing |
     if len(names) > 1 and not arcade:
         notes.append(f"Categories: {some([f'{id_} is {name}' for id_, name in names.items()])}.")
     layout, own = ("ARCADE", ("1-25",)) if arcade else ("COCO", None)
-    return Listing(layout, tuple(items.values()), problems, tuple(notes), own)
+    return Listing(
+        layout, tuple(items.values()), problems, tuple(notes), own, unpaired=(*missing, *unlisted)
+    )
 
 
 def draw(name: str, outlines: Outlines, labels: Labels | None) -> Reading:

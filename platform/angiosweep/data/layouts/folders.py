@@ -87,7 +87,7 @@ def pair(root: Path, files: list[Path], sparse: bool = False) -> Listing:
     if unlabelled:
         notes.append(f"{len(unlabelled)} image(s) without a mask are left out: {some(unlabelled)}.")
     items = tuple(_item(image, masks[0]) for image, masks in masks_of.items())
-    return Listing("folders", items, tuple(problems), tuple(notes))
+    return Listing("folders", items, tuple(problems), tuple(notes), unpaired=(*missing, *orphans))
 
 
 def split_of(folders: tuple[str, ...]) -> str | None:

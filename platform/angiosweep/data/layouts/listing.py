@@ -42,6 +42,7 @@ class Listing:
     labels: Labels | None = None  # the layout's own vessel values
     public: bool = False  # a known set, whose patients are the same in every copy of it
     private: bool = False  # its patient ids are not part of its file names, so are never stored
+    unpaired: tuple[str, ...] = ()  # in full, where `problems` names only a few
 
 
 def some(names: list[str]) -> str:
