@@ -83,8 +83,9 @@ def _paint(
         points = (((np.array(path)[:, :2] - 0.5) @ turn + shift) * side).tolist()
         for (x, y), end, (_, _, radius) in zip(points, points[1:], path, strict=False):
             half = max(radius * side, 1.0)
+            joint = half - 1
             for pen, shade in zip(pens, (255, min(255, round(110 + 6000 * radius))), strict=True):
                 pen.line([x, y, *end], shade, round(2 * half))
-                pen.ellipse([x - half + 1, y - half + 1, x + half - 1, y + half - 1], shade)
+                pen.ellipse([x - joint, y - joint, x + joint, y + joint], shade)
     blurred = depth.reduce(2).filter(ImageFilter.GaussianBlur(size / 300))
     return np.asarray(cover.reduce(2)) / np.float32(255), np.asarray(blurred) / np.float32(255)

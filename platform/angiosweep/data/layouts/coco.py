@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,7 @@ def draw(name: str, outlines: Outlines, labels: Labels | None) -> Reading:
     """The union of the chosen categories, rasterised by COCO's own rules."""
     from pycocotools import mask as coco
 
+    warnings.filterwarnings("ignore", category=DeprecationWarning, module="pycocotools")
     height, width = outlines.height, outlines.width
     require_size(Path(name), 1, height, width)
     runs = []
