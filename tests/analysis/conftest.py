@@ -22,6 +22,7 @@ class Lab:
         self._store = create_store(folder)
         self._rows = defaultdict(list)
         self._frames = defaultdict(list)
+        self._done = set()
         self._now = datetime(2026, 1, 1, tzinfo=UTC)
 
     @property
@@ -94,6 +95,9 @@ class Lab:
         """`scores` maps a split to one Dice, one for each patient, or rows of cases."""
         shelf = layout.shelf_of(run["study"])
         key = {"trial": member["trial"], "attempt": fields.get("attempt", "first")}
+        if (done := (*key.values(), state)) in self._done:
+            return  # nothing is trained twice
+        self._done.add(done)
         config = {"model": {"name": "net"} | (settings or {}), "train": {"lr": 0.0003}}
         row = key | {
             "recipe": member["recipe"],

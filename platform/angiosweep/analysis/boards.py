@@ -96,6 +96,16 @@ def board_rows(board: pl.DataFrame, metric: str = "dice", costs: bool = False) -
     return [{name: columns[name][index] for name in kept} for index in range(len(rows))]
 
 
+def cost_rows(board: pl.DataFrame) -> list[Row]:
+    """Each arm's size, and what one of its trials took."""
+    columns = {name: cells for name, cells in _cost_columns(board, True).items() if any(cells)}
+    columns.pop("experts used", None)
+    return [
+        {"arm": label(row)} | {name: cells[index] for name, cells in columns.items()}
+        for index, row in enumerate(board.to_dicts() if columns else [])
+    ]
+
+
 def label(row: Row, prefix: str = "") -> str:
     """An arm's name; in a search, with the candidate's number."""
     arm, number = row[f"{prefix}arm"], row[f"{prefix}number"]

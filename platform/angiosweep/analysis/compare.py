@@ -5,8 +5,8 @@ import math
 import polars as pl
 
 from angiosweep.analysis.leaderboard import entries
-from angiosweep.analysis.lookup import contenders, require_arm, split_arm, study_names
-from angiosweep.analysis.selection import require_metric, select
+from angiosweep.analysis.lookup import contenders, require_arm, split_arm
+from angiosweep.analysis.selection import require_metric, select, study_names
 from angiosweep.analysis.verdicts import Pair, Row, as_frame, declared_pairs, judge
 from angiosweep.errors import UserError, suggest
 from angiosweep.store.tables import Store

@@ -76,7 +76,7 @@ def entries(
     place = pl.when(finalist).then("dice").rank("ordinal", descending=True).over("run", "arm")
     rows = (
         rows.join(_boards(selection, splits), on=("run", "searched"))
-        .sort("entry")
+        .sort("number", "entry")
         .with_columns(
             pl.col("seeds").fill_null(0),
             board=pl.col("board").rank("dense"),
@@ -122,9 +122,9 @@ def _described(selection: Selection) -> pl.DataFrame:
 
 
 def _by_seed(selection: Selection, split: str, metrics: Sequence[str]) -> pl.DataFrame:
-    """Each seed's scores. Folds are weighed by their patients, or for `image_` means their images."""
+    """Each seed's scores. A fold weighs as its patients do, or in a plain mean its images."""
     weights = dict.fromkeys(metrics, "groups") | {f"image_{name}": "images" for name in metrics}
-    scores = selection.scores(split, *weights, "groups", "images", "empty", "unit")
+    scores = selection.scores([split], *weights, "groups", "images", "empty", "unit")
     scores = scores.with_columns(map(finite, weights))
     if (scores["folds"] > 1).any():
         scores = scores.with_columns(images=pl.col("images") - pl.col("empty").fill_null(0))

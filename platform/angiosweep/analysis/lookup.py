@@ -6,7 +6,14 @@ from typing import Any
 import polars as pl
 
 from angiosweep.analysis.leaderboard import entries
-from angiosweep.analysis.selection import SEARCHED, VALIDATION, Selection, finite, select
+from angiosweep.analysis.selection import (
+    SEARCHED,
+    VALIDATION,
+    Selection,
+    finite,
+    select,
+    study_names,
+)
 from angiosweep.errors import UserError, suggest
 from angiosweep.store.tables import Store, counted
 
@@ -30,15 +37,12 @@ def find_trial(store: Store, text: str) -> dict[str, Any]:
     members = store.scan("studies").select("study", "arm", "trial").collect()
     if trial and members["trial"].str.starts_with(trial).any():
         raise UserError(f"'{text}' has not started training yet.")
+    study_names(store)  # an empty store has a message of its own
     arms = {f"{study}:{arm}" for study, arm in members.select("study", "arm").unique().rows()}
     raise UserError(
         f"there is no trial '{text}' in {store.uri}. Give an id, the start of one, or STUDY:ARM. "
         f"{suggest(text, arms)}"
     )
-
-
-def study_names(store: Store) -> set[str]:
-    return set(store.runs.select("study").collect()["study"])
 
 
 def split_arm(text: str, studies: Iterable[str]) -> tuple[str, str]:
@@ -63,7 +67,7 @@ def require_arm(board: pl.DataFrame, study: str, arm: str) -> None:
 
 def best_seeds(selection: Selection) -> pl.DataFrame:
     """Each entry's scored members, best first."""
-    scores = selection.scores(VALIDATION, "dice").with_columns(finite("dice")).drop_nulls("dice")
+    scores = selection.scores([VALIDATION], "dice").with_columns(finite("dice")).drop_nulls("dice")
     return scores.sort("dice", "seed", "fold", descending=[True, False, False])
 
 

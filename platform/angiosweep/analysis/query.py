@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from angiosweep.analysis.render import printable
 from angiosweep.errors import UserError, suggest
 from angiosweep.store.schema import TABLES
 from angiosweep.store.tables import Store
@@ -30,6 +31,13 @@ def query(store: Store, sql: str) -> pl.DataFrame:
         raise UserError(
             f"the query failed: {_reason(error)}. The tables are {', '.join(TABLES)}.{columns}"
         ) from None
+
+
+def synthetic_notice(store: Store) -> str:
+    """A warning for results that cannot say which of their rows are synthetic; or nothing."""
+    studies = store.runs.filter("synthetic").select("study").unique().collect()["study"].sort()
+    listed = printable(", ".join(studies))
+    return f"note: the store holds results on synthetic data, from: {listed}\n" if listed else ""
 
 
 def condition(where: str) -> pl.Expr:

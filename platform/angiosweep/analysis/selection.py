@@ -33,7 +33,7 @@ _TRIAL = ("state", "model", "note", "shelf", "experts_used", "device", "workers"
 class Selection:
     store: Store
     runs: pl.DataFrame
-    """Every run of the chosen studies and cohorts, oldest first; `latest` marks those that decide."""
+    """The chosen studies' runs, oldest first; `latest` marks those that decide."""
     members: pl.DataFrame
     """One row per entry, seed and fold. `run` is the last run that used the entry, `joined` when
     that seed was first asked for. `state` is complete, pruned, failed, diverged, unfinished or
@@ -60,21 +60,23 @@ class Selection:
         if split not in known:
             raise UserError(f"no set named '{split}' is scored here. {suggest(split, known)}")
 
-    def scores(self, split: str, *columns: str) -> pl.DataFrame:
-        """Columns of the evaluations on one split, by entry, seed and fold.
+    def scores(self, splits: Sequence[str], *columns: str) -> pl.DataFrame:
+        """Columns of the evaluations on some splits, by entry, seed and fold.
 
         A seed is left out unless all its folds are there: the rest would be other patients.
         """
-        sets = self.sets().filter(split=split)
-        sets = sets.select("run", "fold", "data", "scoring", folds=pl.len().over("run"))
-        key = (*ATTEMPT, "data", "scoring")
+        sets = self.sets().filter(chosen := pl.col("split").is_in(splits))
+        which = ("split", "data", "scoring")
+        sets = sets.select("run", "fold", *which, folds=pl.len().over("run", "split"))
+        key = (*ATTEMPT, *which)
+        whole = pl.len().over("entry", "seed", "split") == pl.col("folds")
         return (
             self.members.lazy()
             .filter(state="complete")
             .select("entry", "seed", "fold", "run", *ATTEMPT)
             .join(sets.lazy(), on=("run", "fold"))
-            .join(self.evaluations.filter(split=split).select(*key, *columns), on=key)
-            .filter((pl.col("folds") == 1) | (pl.len().over("entry", "seed") == pl.col("folds")))
+            .join(self.evaluations.filter(chosen).select(*key, *columns), on=key)
+            .filter(whole if (sets["folds"] > 1).any() else True)
             .select("entry", "seed", "fold", "folds", *ATTEMPT, *columns)
             .collect()
         )
@@ -86,9 +88,9 @@ class Selection:
             members.select("entry", "seed", "fold", "pruned_epoch", *ATTEMPT), on=ATTEMPT
         )
 
-    def cases(self, split: str, entries: Sequence[int]) -> pl.DataFrame:
+    def cases(self, splits: Sequence[str], entries: Sequence[int]) -> pl.DataFrame:
         """The per-image scores of some entries, with their seed and fold."""
-        owners = self.scores(split, "evaluation", "shelf", "created")
+        owners = self.scores(splits, "evaluation", "shelf", "created")
         owners = owners.filter(pl.col("entry").is_in(entries))
         key = ("evaluation", "attempt")
         labels = owners.select(*key, "entry", "seed", "fold", scored="created")
@@ -138,6 +140,20 @@ def run_details(store: Store, run: str) -> dict[str, Any]:
     return store.scan("runs", where=pl.col("run") == run).collect().row(0, named=True)
 
 
+def study_names(store: Store) -> set[str]:
+    """Every study in the store, which must hold one."""
+    if names := set(store.runs.select("study").collect()["study"]):
+        return names
+    raise _empty(store)
+
+
+def _empty(store: Store) -> UserError:
+    return UserError(
+        f"the store {store.uri} holds no studies yet. Run one with `angiosweep run STUDY`, or "
+        "name another store with --store."
+    )
+
+
 def _among(values: pl.Series) -> pl.Expr:
     return pl.col(values.name).is_in(values.implode())
 
@@ -147,10 +163,7 @@ def _runs(
 ) -> pl.DataFrame:
     runs = store.runs.select(*_RUN, "scoring", "sets", "created").sort("created", "run").collect()
     if runs.is_empty():
-        raise UserError(
-            f"the store {store.uri} holds no studies yet. Run one with `angiosweep run STUDY`, or "
-            "name another store with --store."
-        )
+        raise _empty(store)
     known = set(runs["study"])
     for study in studies:
         if study not in known:
@@ -179,7 +192,7 @@ def _runs(
 
 
 def _uses(rows: pl.LazyFrame, runs: pl.DataFrame) -> pl.DataFrame:
-    """From rows of `studies`, one for each entry, seed and fold: the latest run's, if it has one."""
+    """One row of `studies` for each entry, seed and fold: that of the last run to ask for it."""
     slot = ("entry", "seed", "fold")
     return (
         rows.drop("study", "created")

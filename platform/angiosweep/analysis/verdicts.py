@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,16 @@ class Pair:
     reference: Row
     contrasts: int = 1
     declared: bool = False
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One arm on one set: each seed's score for each group, and when it was asked for and made."""
+
+    by_seed: dict[int, dict[str, float]]
+    asked: dict[int, datetime]
+    scored: dict[int, datetime]
+    units: set[str | None]
 
 
 @dataclass
@@ -100,20 +111,21 @@ def judge(
         selection.require_split(split)
     wanted = [row["entry"] for pair in pairs for row in (pair.arm, pair.reference)]
     runs = {run["run"]: run for run in selection.latest()}
+    splits = [split] if split else selection.unseen_splits() or [VALIDATION]
+    scores = _group_scores(selection, splits, wanted, metric)
+    sets = selection.sets().sort("fold").select("run", "split", "data")
+    digests = sets.rows_by_key(["run", "split"])
     verdicts = []
-    for name in [split] if split else selection.unseen_splits() or [VALIDATION]:
-        scores = _group_scores(selection, name, wanted, metric)
-        sets = selection.sets().filter(split=name).sort("fold")
+    for name in splits:
         for pair in pairs:
-            ours, theirs = (
-                sets.filter(run=row["run"])["data"].to_list() for row in (pair.arm, pair.reference)
-            )
+            rows = (pair.arm, pair.reference)
+            ours, theirs = (digests.get((row["run"], name), []) for row in rows)
             if not ours and not theirs:
                 continue
             result = _unjudged(pair, runs[pair.arm["run"]], name, metric, margin)
             result.folds = max(len(ours), len(theirs))
             if ours == theirs:
-                _measure(result, pair, scores)
+                _measure(result, pair, [scores.get((name, row["entry"])) for row in rows])
             else:
                 result.reason = f"the two were not scored on the same '{name}' images and masks"
             verdicts.append(result)
@@ -135,18 +147,25 @@ def as_frame(verdicts: Sequence[Verdict]) -> pl.DataFrame:
 
 
 def _group_scores(
-    selection: Selection, split: str, wanted: Sequence[int], metric: str
-) -> pl.DataFrame:
-    """One score per entry, seed and group. The folds that scored a group are averaged."""
+    selection: Selection, splits: Sequence[str], wanted: Sequence[int], metric: str
+) -> dict[tuple[str, int], Scores]:
+    """By split and entry. The folds that scored a group are averaged."""
     joined = selection.members.group_by("entry", "seed").agg(pl.col("joined").min())
-    return (
-        selection.cases(split, wanted)
-        .with_columns(score=finite(metric))
-        .drop_nulls("score")
-        .group_by("entry", "seed", "group")
-        .agg(pl.col("score").mean(), pl.col("scored").max(), pl.col("unit").unique())
+    cases = selection.cases(splits, wanted).with_columns(score=finite(metric)).drop_nulls("score")
+    units = cases.group_by("split", "entry").agg(pl.col("unit").unique())
+    seeds = (
+        cases.group_by("split", "entry", "seed", "group")
+        .agg(pl.col("score").mean(), pl.col("scored").max())
+        .group_by("split", "entry", "seed")
+        .agg("group", "score", pl.col("scored").max())
         .join(joined, on=("entry", "seed"))
     )
+    found = {(split, entry): Scores({}, {}, {}, set(own)) for split, entry, own in units.rows()}
+    for split, entry, seed, groups, values, scored, asked in seeds.rows():
+        scores = found[split, entry]
+        scores.by_seed[seed] = dict(zip(groups, values, strict=True))
+        scores.asked[seed], scores.scored[seed] = asked, scored or asked
+    return found
 
 
 def _unjudged(pair: Pair, run: Row, split: str, metric: str, margin: float | None) -> Verdict:
@@ -178,21 +197,19 @@ def _explore(result: Verdict, why: str) -> None:
     result.flags.append(f"exploratory: {why}")
 
 
-def _measure(result: Verdict, pair: Pair, scores: pl.DataFrame) -> None:
+def _measure(result: Verdict, pair: Pair, found: list[Scores | None]) -> None:
     """Fill in all that the scores allow, then a verdict if nothing forbids one."""
     rows = (pair.arm, pair.reference)
-    sides = [scores.filter(entry=row["entry"]) for row in rows]
-    for row, side in zip(rows, sides, strict=True):
-        if side.is_empty():
-            result.reason = f"{row['arm']} has no score on this set"
-            return
-    seeds = [set(side["seed"]) for side in sides]
-    lone = [
-        row["model"] == "predictions" and len(s) == 1 for row, s in zip(rows, seeds, strict=True)
-    ]
-    if any(lone):
-        sides = [side.with_columns(seed=0) for side in sides]
-    first, second = _paired(*sides)
+    if None in found:
+        result.reason = f"{rows[found.index(None)]['arm']} has no score on this set"
+        return
+    sides = list(filter(None, found))
+    seeds = [set(side.by_seed) for side in sides]
+    lone = any(
+        row["model"] == "predictions" and len(own) == 1
+        for row, own in zip(rows, seeds, strict=True)
+    )
+    first, second = _paired(sides, average_seeds=lone)
     if not first.size:
         result.reason = "the arms share no seed that has a score"
         return
@@ -200,23 +217,24 @@ def _measure(result: Verdict, pair: Pair, scores: pl.DataFrame) -> None:
     result.seeds, result.groups = differences.shape
     result.arm_score, result.reference_score = float(first.mean()), float(second.mean())
     result.difference = float(differences.mean())
-    units = {unit for side in sides for each in side["unit"].to_list() for unit in each}
+    units = sides[0].units | sides[1].units
     if result.metric in DISTANCES:
         result.unit = " and ".join(sorted(filter(None, units))) or None
-    if left_out := len({*sides[0]["group"], *sides[1]["group"]}) - result.groups:
+    groups = {group for side in sides for own in side.by_seed.values() for group in own}
+    if left_out := len(groups) - result.groups:
         result.flags.append(f"patients left out for lack of a score in both arms: {left_out}")
 
-    if result.groups > 1 and (result.seeds > 1 or any(lone)):
+    if result.groups > 1 and (result.seeds > 1 or lone):
         interval = statistics.paired_interval(differences, result.contrasts)
         result.low, result.high, result.p = interval.low, interval.high, interval.p
-        result.interval = "patients only" if any(lone) else "seeds and patients"
-    result.reason = _objection(result, pair, seeds, any(lone), len(units))
+        result.interval = "patients only" if lone else "seeds and patients"
+    result.reason = _objection(result, pair, seeds, lone, len(units))
     if result.reason:
         return
 
     result.verdict = statistics.verdict(interval, result.margin, result.metric in DISTANCES)
     result.provisional = result.seeds < statistics.ENOUGH_SEEDS
-    if _gained_seeds(pl.concat(sides)):
+    if _gained_seeds(sides):
         _explore(result, "seeds were added after a verdict")
     if any(row["trials"] > result.seeds * result.folds for row in rows):
         result.flags.append("some of the study's seeds have no score in either arm")
@@ -230,15 +248,17 @@ def _measure(result: Verdict, pair: Pair, scores: pl.DataFrame) -> None:
         )
 
 
-def _paired(arm: pl.DataFrame, reference: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+def _paired(sides: list[Scores], average_seeds: bool) -> list[np.ndarray]:
     """Both arms' scores by seed and group, for the seeds and groups that both have."""
-    key = ("seed", "group")
-    first, second = (side.group_by(key).agg(pl.col("score").mean()) for side in (arm, reference))
-    both = first.join(second, on=key, nulls_equal=True)
-    seeds = both["seed"].n_unique()
-    both = both.filter(pl.len().over("group") == seeds).sort(key)
-    shape = (seeds, both.height // max(seeds, 1))
-    return both["score"].to_numpy().reshape(shape), both["score_right"].to_numpy().reshape(shape)
+    shared = sorted(sides[0].by_seed.keys() & sides[1].by_seed.keys())
+    used = [
+        [side.by_seed[seed] for seed in (sorted(side.by_seed) if average_seeds else shared)]
+        for side in sides
+    ]
+    every = [set(scores) for side in used for scores in side]
+    groups = sorted(set.intersection(*every), key=str) if every else []
+    tables = [np.array([[scores[group] for group in groups] for scores in side]) for side in used]
+    return [table.mean(axis=0, keepdims=True) for table in tables] if average_seeds else tables
 
 
 def _objection(
@@ -263,11 +283,9 @@ def _objection(
     return None
 
 
-def _gained_seeds(scores: pl.DataFrame) -> bool:
+def _gained_seeds(sides: list[Scores]) -> bool:
     """Whether enough seeds for a verdict had been scored when the last one was asked for."""
-    seeds = scores.group_by("seed").agg(
-        pl.col("scored").max(), pl.col("joined").max(), asked=pl.col("joined").min()
-    )
-    last = pl.col("asked").max()
-    known = seeds.filter(pl.col("joined") < last, pl.col("scored") < last)
-    return known.height >= statistics.FEWEST_SEEDS
+    seeds = sides[0].by_seed
+    last = max(min(side.asked[seed] for side in sides) for seed in seeds)
+    known = sum(all(max(s.asked[seed], s.scored[seed]) < last for s in sides) for seed in seeds)
+    return known >= statistics.FEWEST_SEEDS

@@ -1,6 +1,7 @@
 """Commands that read results."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -127,11 +128,13 @@ def query(
     format: FormatOption = Format.table,
 ) -> None:
     """Run SQL over the store's tables."""
-    from angiosweep.analysis.query import query
+    from angiosweep.analysis.query import query, synthetic_notice
     from angiosweep.analysis.render import render
     from angiosweep.store.tables import open_store
 
-    print(render(query(open_store(store), sql), format))
+    opened = open_store(store)
+    print(render(query(opened, sql), format))
+    sys.stderr.write(synthetic_notice(opened))
 
 
 @app.command()

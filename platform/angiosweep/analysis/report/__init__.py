@@ -1,0 +1,1 @@
+"""A study as one HTML file: its verdicts, figures, gallery and methods."""
