@@ -111,8 +111,8 @@ def _under(path: Path) -> list[Path]:
         raise UserError(f"There is no file or folder at {path}.")
     if not path.is_dir():
         return [path]
-    by_folder = defaultdict(list)
-    entries = []
+    by_folder: dict[Path, list[Path]] = defaultdict(list)
+    entries: list[Path] = []
     for file in walk(path):
         if (found := kind(file)) and not names_a_mask(file.relative_to(path).as_posix()):
             (by_folder[file.parent] if found == "dicom" else entries).append(file)

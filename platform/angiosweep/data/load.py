@@ -36,7 +36,7 @@ class Findings:
 
     layout: str
     patients_from: str | None
-    identities: dict[str, str]  # see `Patients`
+    identities: dict[str, list[str]]  # see `Patients`
     values: dict[str, int]  # each label value, and the number of files that have it
     notes: list[str]
     problems: list[str]

@@ -1,7 +1,7 @@
 """Finding the patient of each file: from a pattern, the layout, headers or sub-folders."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from angiosweep.data.files import stem
@@ -20,7 +20,7 @@ _HINTS = (
 @dataclass(frozen=True)
 class Patients:
     groups: dict[str, str]  # a file's name to its group, which is safe to store
-    identities: dict[str, str]  # a group to a digest that is the same in every set that has it
+    identities: dict[str, list[str]]  # a group to the digests by which another set may know it
     origin: str | None
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
@@ -65,11 +65,17 @@ def find_patients(listing: Listing, headers: dict[str, str], pattern: str | None
         groups[name] = ids.get(name, name)
         if hidden and name in ids:
             groups[name] = first.setdefault(ids[name], name)
-    identities = {groups[name]: header for name, header in headers.items()}
-    if len(set(headers.values())) == 1 and len(set(groups.values())) > 1:
-        identities = {}  # an anonymiser's placeholder
-    if listing.public:
-        identities = {groups[name]: digest([listing.layout, id_]) for name, id_ in listed.items()}
+    placeholder = len(set(headers.values())) == 1 and len(set(groups.values())) > 1
+    spaces = {
+        "DICOM": {} if placeholder else headers,
+        listing.layout: listed if listing.public or listing.private else {},
+        f"pattern {pattern}": ids if pattern is not None else {},
+    }
+    found = defaultdict(set)
+    for space, known in spaces.items():
+        for name, id_ in known.items():
+            found[groups[name]].add(digest([space, id_]))
+    identities = {group: sorted(digests) for group, digests in found.items()}
     return Patients(groups, identities, origin, tuple(notes), tuple(problems))
 
 

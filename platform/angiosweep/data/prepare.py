@@ -67,7 +67,7 @@ def _external(
     """The external sets, less every patient that `seen`, the trained-on cases, gives away."""
     images = {main.cases[index].image_digest for index in seen if not main.cases[index].blank}
     seen_groups = {main.cases[index].group for index in seen}
-    patients = {id_ for group, id_ in main_findings.identities.items() if group in seen_groups}
+    patients = {id_ for group in seen_groups for id_ in main_findings.identities.get(group, ())}
     subsets: list[Subset] = []
     notes = []
     for given in dict.fromkeys(settings.external):
@@ -80,18 +80,20 @@ def _external(
         known = {
             group
             for case, group in zip(pack.cases, groups, strict=True)
-            if case.image_digest in images or findings.identities.get(case.group) in patients
+            if case.image_digest in images
+            or patients.intersection(findings.identities.get(case.group, ()))
         }
         unseen = [index for index, group in enumerate(groups) if group not in known]
         if not unseen:
             raise UserError(
                 f"Every patient of the external set {source.path} is in the training data, so it "
-                "cannot test anything. Name a set of other patients."
+                "cannot test anything. Name a set of other patients; if these are others with the "
+                "same ids, give them ids of their own."
             )
         if known:
             notes.append(
                 f"{name}: {len(groups) - len(unseen)} image(s) of {len(known)} patient(s) are "
-                "left out, because the training data has the same patient or the same image."
+                "left out, because the training data has the same patient id or the same image."
             )
         subsets.append(make_subset(name, pack, unseen, groups, source.path))
     return tuple(subsets), notes

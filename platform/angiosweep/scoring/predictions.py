@@ -106,7 +106,7 @@ def _may_be_prediction(folder: Path, file: Path) -> bool:
 
 def _by_source_name(
     folder: Path, files: list[Path], cases: Sequence[Case], set_folder: str
-) -> dict[_Target, list[tuple[tuple[int, ...], Path, set[_Target]]]]:
+) -> dict[_Target, list[tuple[tuple[int, int, bool], Path, set[_Target]]]]:
     """For each target, the files that fit it best: how well, the file, and all it fits as well.
 
     A file fits if its path ends in the source's, or the source's ends in its own.

@@ -124,7 +124,7 @@ def _values(path: Path) -> np.ndarray:
     if photometric == "PALETTE COLOR":
         values = pydicom.pixels.apply_color_lut(values, dataset)
     if photometric == "PALETTE COLOR" or dataset.get("SamplesPerPixel", 1) == 3:
-        return np.rint(values[..., :3] @ np.float32([0.299, 0.587, 0.114])).astype(values.dtype)
+        return np.rint(values[..., :3] @ np.array([0.299, 0.587, 0.114], "f4")).astype(values.dtype)
     slope = float(dataset.get("RescaleSlope") or 1)
     if dataset.get("Modality") in ("CT", "MR"):
         return values * np.float32(slope) + np.float32(dataset.get("RescaleIntercept") or 0)

@@ -32,7 +32,8 @@ def list_coco(root: Path, files: list[Path], labels: Labels | None) -> Listing |
         return None
     images = {file for file in files if kind(file)}
     items: dict[Path, Item] = {}
-    missing, twice, names = [], [], {}
+    names: dict[int, str] = {}
+    missing, twice = [], []
     for path, document in documents.items():
         if document is None:
             continue

@@ -62,7 +62,8 @@ def pair(root: Path, files: list[Path], sparse: bool = False) -> Listing:
     alone = [image for image in images if image not in masks_of and image not in undecided]
     labelled_splits = {image.split for image in masks_of}
     # A whole test part without masks is how challenges are published. Anything less is a mistake.
-    unlabelled, missing = [], []
+    unlabelled: list[str] = []
+    missing: list[str] = []
     for image in alone:
         withheld = image.split == "test" and "test" not in labelled_splits
         (unlabelled if masks_of and (sparse or withheld) else missing).append(image.name)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from angiosweep.data.labels import Labels
 
@@ -18,7 +19,7 @@ class Outlines:
 
     height: int
     width: int
-    shapes: tuple[tuple[int, object], ...]  # category, segmentation
+    shapes: tuple[tuple[int, Any], ...]  # category, segmentation
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -77,8 +78,11 @@ def _item(folder: Path, record: dict[str | None, str], separator: str) -> Item:
         raise ValueError(f"the frame is '{frame}'. Write a whole number, counting from 0")
     if patient.lower() in ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?"):
         raise ValueError("its patient is marked as missing. Give it an id of its own")
+    patient = " ".join(unicodedata.normalize("NFKC", patient).casefold().split())
+    if not patient.isprintable():
+        raise ValueError("its patient holds an invisible character. Type the id again")
     # A spreadsheet may turn 007 into 7 or 7.0 on some rows only.
-    patient = re.sub(r"^0*(\d+)(\.0)?$", r"\1", " ".join(patient.casefold().split()))
+    patient = re.sub(r"^0*(\d+)(\.0)?$", r"\1", patient)
     return Item(
         name="",
         image=_locate(folder, record["image"]),
