@@ -1,0 +1,1 @@
+"""Using a trained model: masks for new images, and bundles to hand on."""
