@@ -266,3 +266,20 @@ def test_asoca(tmp_path):
         sitk.WriteImage(sitk.GetImageFromArray(array), tmp_path / f"{name}.nrrd")
     files, groups = outline(read(tmp_path))
     assert len(files) == groups == 3
+
+
+def test_a_name_that_cannot_be_stored_is_refused(tmp_path):
+    with pytest.raises(UserError, match="Rename"):
+        read(pairs(tmp_path, "{}.png", "{}_gt.png", ["a\tb"]))
+
+
+def test_coco_run_lengths(tmp_path):
+    edges = np.flatnonzero(np.diff(vessel().T.ravel())) + 1
+    runs = {"size": list(SHAPE), "counts": np.diff([0, *edges, vessel().size]).tolist()}
+    image = {"id": 5, "file_name": save(tmp_path / "a.png", picture(1)).name}
+    document = {
+        "images": [{**image, "height": 12, "width": 16}],
+        "annotations": [{"image_id": 5, "category_id": 3, "segmentation": runs}],
+    }
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    assert outline(read(tmp_path)) == ({"a.png": None}, 1)

@@ -100,7 +100,12 @@ def test_empty_images_can_be_kept_out_of_training_only(data):
 def test_blank_frames_do_not_join_patients(data):
     for name in NAMES[::2]:
         save(data / f"images/{name}.png", np.zeros(SHAPE, "u1"))
-    assert len(set(only_fold(data).train.groups)) == 6
+    before = only_fold(data).train
+    assert len(set(before.groups)) == 6
+    for path in list(data.rglob("*.png")):
+        _, patient, view = path.name.split("_")
+        path.rename(path.with_name(f"nj_{99 - int(patient)}_{view}"))
+    assert only_fold(data).train.content == before.content
 
 
 def test_an_official_split_is_kept_and_a_leaking_one_refused(tmp_path):

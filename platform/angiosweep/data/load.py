@@ -1,6 +1,7 @@
 """From a source to its pack: decoded on the first start, and found again from file times after."""
 
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -28,6 +29,9 @@ from angiosweep.digests import digest, file_digest
 from angiosweep.errors import UserError
 
 _QUIET_SECONDS = 15
+_UNSTORABLE = re.compile(
+    r"[\x00-\x1f\ud800-\udfff]"
+)  # surrogates stand for bytes that are not text
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,11 @@ def survey(source: Source) -> tuple[Pack, Findings]:
         settings = source.phantoms if isinstance(source, DataSettings) else PhantomSettings()
         return _once(asdict(settings), partial(_pack_phantoms, settings))
     listing = list_set(Path(source.path).expanduser().resolve(), source.labels)
+    if odd := [ascii(item.name) for item in listing.items if _UNSTORABLE.search(item.name)]:
+        raise UserError(
+            f"In the data at {source.path}, some names are not UTF-8 or hold control characters: "
+            f"{some(odd)}. Rename those files."
+        )
     paths = [path for item in listing.items for path in (item.image, item.mask)]
     stamps = {str(path): _stamp(path) for path in paths if isinstance(path, Path)}
     fingerprint = [repr(listing), stamps, source.group, source.labels, source.window]

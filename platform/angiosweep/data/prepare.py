@@ -31,6 +31,8 @@ def prepare(settings: DataSettings) -> Prepared:
             notes.append(f"{name}: The folds replace the set's own split.")
         elif problems := leaks(pack.cases):
             raise UserError(describe_problems(str(settings.path), problems))
+    elif settings.split.official and any(case.split in ("val", "test") for case in pack.cases):
+        notes.append(f"{name}: The set has no training part of its own, so it is split afresh.")
     groups = merged_groups(pack.cases)
     if merged := len({case.group for case in pack.cases}) - len(set(groups)):
         notes.append(f"{name}: {merged} patient(s) share an image with another and count as one.")

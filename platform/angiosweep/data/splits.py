@@ -46,7 +46,13 @@ def make_subset(
     name: str, pack: Pack, indices: Iterable[int], groups: Sequence[str], path: str | None
 ) -> Subset:
     """`groups` has an entry for every case of the pack."""
-    order = sorted(indices, key=lambda i: (pack.cases[i].image_digest, pack.cases[i].mask_digest))
+    keys = {i: (pack.cases[i].image_digest, pack.cases[i].mask_digest) for i in indices}
+    held = defaultdict(list)
+    for index, key in keys.items():
+        held[groups[index]].append(key)
+    # Blank slices are equal in every patient; the rest of the patient's images order them.
+    ties = {group: digest(sorted(found)) for group, found in held.items()}
+    order = sorted(keys, key=lambda index: (keys[index], ties[groups[index]]))
     cases, own = [pack.cases[i] for i in order], tuple(groups[i] for i in order)
     # Validation averages within groups, so which images go together can decide the best epoch.
     numbers = {group: number for number, group in enumerate(dict.fromkeys(own))}
