@@ -51,7 +51,8 @@ def mask_vessels(
     hidden = rng.permutation(count)[: int(fraction * count + rng.random())] + 1
     if not hidden.size:
         return image
-    region = ndimage.maximum_filter(np.isin(branches, hidden), settings.width)
+    chosen = np.isin(np.arange(count + 1), hidden)[branches]
+    region = ndimage.maximum_filter(chosen, settings.width)
     mean, spread = _background(image, mask, region, settings.width)
     masked = image.copy()
     masked[region] = np.clip(rng.normal(mean, spread), -1, 1)
@@ -79,9 +80,10 @@ def _background(
     from scipy import ndimage
 
     weights = (~mask).astype(np.float32)
-    near = ndimage.gaussian_filter(weights, width)
-    total = ndimage.gaussian_filter(image * weights, width)
+    near = ndimage.uniform_filter(weights, 3 * width)
+    total = ndimage.uniform_filter(image * weights, 3 * width)
     # Deep inside a wide vessel no background is near, and the image's own mean takes over.
     mean = (total + 1e-4 * image[~mask].mean()) / (near + 1e-4)
-    noise = np.median(np.abs(image - mean)[~mask]) * 1.4826  # a normal's sigma, robustly
+    residuals = (image - mean)[~mask][::7]
+    noise = np.median(np.abs(residuals)) * 1.4826  # a normal's sigma, robustly
     return mean[region], float(noise)
