@@ -5,6 +5,8 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +17,7 @@ from angiosweep.errors import UserError
 T = TypeVar("T")
 
 PARTIAL = ".partial"
+PATIENCE = 120  # seconds for which a running study waits for an unreachable server
 
 
 class StoreError(UserError):
@@ -85,10 +88,11 @@ class Files:
     def remove(self, names: Iterable[str]) -> None:
         """Delete files. One that is already gone is no error."""
         for name in names:
-            try:
-                self._try(lambda: self.fs.rm_file(self._path(name)))  # noqa: B023
-            except FileNotFoundError:
-                continue
+            with suppress(FileNotFoundError):
+                self._try(partial(self.fs.rm_file, self._path(name)))
+            if not self.remote:
+                with suppress(OSError):  # as on S3, a folder goes with its last file
+                    Path(self._path(name)).parent.rmdir()
 
     def _path(self, name: str) -> str:
         return f"{self.root}/{name}"
@@ -103,19 +107,19 @@ class Files:
         path = self._path(name)
 
         def put_whole() -> None:
-            partial = Path(f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+            unfinished = Path(f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}")
             try:
-                put(str(partial))
-                with partial.open("rb") as file:
+                put(str(unfinished))
+                with unfinished.open("rb") as file:
                     os.fsync(file.fileno())
-                partial.replace(path)
+                unfinished.replace(path)
             finally:
-                partial.unlink(missing_ok=True)
+                unfinished.unlink(missing_ok=True)
 
-        try:
-            self._try((lambda: put(path)) if self.remote else put_whole)
-        except FileNotFoundError as error:
-            raise StoreError(f"cannot write to {self.uri}: {error}. Does it exist?") from error
+        for _ in range(3):  # another job may tidy the folder away while this one writes
+            with suppress(FileNotFoundError):
+                return self._try((lambda: put(path)) if self.remote else put_whole)
+        raise StoreError(f"cannot write to {self.uri}: its bucket or folder does not exist")
 
     def _try(self, operation: Callable[[], T]) -> T:
         deadline = time.monotonic() + self.patience

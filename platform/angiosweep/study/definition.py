@@ -31,6 +31,12 @@ class Resources:
         if self.workers > 1 and 0 < self.gpus_per_worker < 1:
             raise ValueError("several workers need a whole GPU each; set gpus_per_worker to 1")
 
+    @property
+    def bundle(self) -> dict[str, float]:
+        """One worker's needs, by Ray's names."""
+        needs = {"CPU": self.cpus_per_worker, "GPU": self.gpus_per_worker}
+        return {name: amount for name, amount in needs.items() if amount}
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -101,12 +107,16 @@ class Definition:
             require_within(self, 1, MAX_TRIALS, "seeds")
         elif not self.seeds or not all(0 < seed < 2**32 for seed in self.seeds):
             raise ValueError("seeds must be a count, or a list of numbers from 1")
+        if self.budget and self.data.folds:
+            raise ValueError(
+                "a search cannot use data.folds: it would pick its winner on patients that other "
+                "folds test. Search on one split, then cross-validate the winner as an arm."
+            )
         if self.objectives[:1] != ("dice",) or len(set(self.objectives)) < len(self.objectives):
             raise ValueError("objectives must start with dice, and name each one once")
 
     @property
     def seed_list(self) -> list[int]:
-        """Seed 0 is never among them: searches pick their candidates with it."""
         if isinstance(self.seeds, int):
             return list(range(1, self.seeds + 1))
         return list(dict.fromkeys(self.seeds))

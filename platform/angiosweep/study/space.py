@@ -129,8 +129,8 @@ class Space:
             ) from None
         self.axes = {key: self.axes[key] for key in order if key in self.axes}
 
-    def sample(self, chooser: Chooser) -> Params:
-        """One point. Raises `Conflict` where a range comes out empty."""
+    def sample(self, chooser: Chooser, digits: int = 3) -> Params:
+        """One point, its fractions rounded to be pasted. Raises `Conflict` on an empty range."""
         params: Params = {}
         for key, axis in self.axes.items():
             settings = settings_in(with_settings(self.base, params))
@@ -153,7 +153,7 @@ class Space:
                     params[key] = chooser.suggest_int(key, low, high, log=axis.log)
                 else:
                     value = chooser.suggest_float(key, low, high, log=axis.log)
-                    params[key] = min(max(float(f"{value:.3g}"), low), high)  # fit to be pasted
+                    params[key] = min(max(float(f"{value:.{digits}g}"), low), high)
         return params
 
     def chosen(self, params: Params) -> dict[str, Any]:
@@ -166,6 +166,13 @@ class Space:
             elif axis is not None:
                 answers[key] = _label(value) if isinstance(axis, Choices) else value
         return answers
+
+    def replay(self, values: Params) -> Params | None:
+        """The point that has these values where they have an effect, if it lies in the space."""
+        try:
+            return self.sample(_Replay(self.chosen(values)), digits=17)
+        except Conflict:
+            return None
 
     def points(self, params: Params | None = None, depth: int = 0) -> Iterator[Params]:
         """Every point, lazily; of a continuous range, the two ends."""
@@ -197,6 +204,24 @@ class Space:
             settings.get(b, (None,))[0] if isinstance(b, str) else b for b in (axis.low, axis.high)
         ]
         return [end for end in ends if isinstance(end, int | float)]
+
+
+@dataclass(frozen=True)
+class _Replay:
+    answers: dict[str, Any]
+
+    def suggest_categorical(self, name: str, choices: Any) -> Any:
+        if name not in self.answers or self.answers[name] not in choices:
+            raise Conflict(name, "is not among the choices")
+        return self.answers[name]
+
+    def suggest_float(self, name: str, low: float, high: float, *, log: bool) -> Any:
+        value = self.answers.get(name)
+        if not isinstance(value, int | float) or not low <= value <= high:
+            raise Conflict(name, "is out of range")
+        return value
+
+    suggest_int = suggest_float
 
 
 def _bounds(

@@ -1,10 +1,12 @@
 """A model's state as safetensors: all of it but pretrained tensors that training cannot change."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
+import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
@@ -27,8 +29,19 @@ def load_own_state(model: nn.Module, state: dict[str, Tensor]) -> None:
 
 
 def write_tensors(tensors: dict[str, Tensor], path: Path, metadata: dict[str, Any]) -> None:
+    text = json.dumps(metadata)
     # Through Python, so that a full disk is an OSError.
-    path.write_bytes(save(tensors, {"angiosweep": json.dumps(metadata)}))
+    path.write_bytes(save(tensors, {"angiosweep": text, "crc32": _checksum(tensors, text)}))
+
+
+def is_sound(path: Path) -> bool:
+    """Whether a file is as `write_tensors` left it."""
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+        return header.get("crc32") == _checksum(load_file(path), header.get("angiosweep", ""))
+    except SafetensorError:
+        return False
 
 
 def read_metadata(path: Path) -> dict[str, Any]:
@@ -49,3 +62,10 @@ def load_weights(model: nn.Module, path: Path) -> dict[str, Any]:
 def _unchanged(model: nn.Module) -> tuple[str, ...]:
     modules = model.named_modules()
     return tuple(f"{name}." for name, part in modules if getattr(part, "unchanged", None) is True)
+
+
+def _checksum(tensors: dict[str, Tensor], text: str) -> str:
+    crc = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+    return str(crc)
