@@ -19,9 +19,9 @@ def verdicts(lab, studies, patients, seed_effect, effect=0.0):
     splits = [f"study{number}" for number in range(studies)]
     run = lab.run("simulated", [("new", "old")], splits=("val", *splits))
     sets = pl.DataFrame(run["sets"]).filter(pl.col("split").is_in(splits)).select("split", "data")
-    grid = sets.join(pl.DataFrame({"image": range(patients * frames)}), how="cross").select(
-        "split", case=pl.col("image").cast(str), group=(pl.col("image") // frames).cast(str)
-    )
+    grid = sets.join(
+        pl.DataFrame({"image": range(patients * frames)}), how="cross", maintain_order="left_right"
+    ).select("split", case=pl.col("image").cast(str), group=(pl.col("image") // frames).cast(str))
     shelf = layout.shelf_of("simulated")
     difficulty = random.normal(0.75, 0.05, (studies, patients, 1))
     cases, evaluations = [], []

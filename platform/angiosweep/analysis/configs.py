@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from angiosweep.analysis.selection import Selection
+from angiosweep.analysis.selection import ENGINE, Selection, among
 
 SECTIONS = ("model.", "train.")
 
@@ -25,14 +25,12 @@ def flatten(config: Mapping[str, Any] | str | None, prefix: str = "") -> dict[st
 
 def with_config(entries: pl.DataFrame, selection: Selection) -> pl.DataFrame:
     """The entries with their `config` as JSON; null until one of their trials has started."""
-    configs = (
-        selection.members.lazy()
-        .select("entry", "trial")
-        .join(selection.trials.select("trial", "config"), on="trial")
-        .group_by("entry")
-        .agg(pl.col("config").drop_nulls().first())
-    )
-    return entries.join(configs.collect(), on="entry", how="left", maintain_order="left")
+    started = selection.members.drop_nulls("attempt").select("entry", "trial")
+    samples = started.join(entries, on="entry", how="semi").unique("entry")
+    rows = selection.store.scan("trials", where=among(samples["trial"]))
+    configs = rows.group_by("trial").agg(pl.col("config").first(ignore_nulls=True))
+    found = samples.join(configs.collect(engine=ENGINE), on="trial").drop("trial")
+    return entries.join(found, on="entry", how="left", maintain_order="left")
 
 
 def setting_column(configs: pl.Series, key: str) -> pl.Series:

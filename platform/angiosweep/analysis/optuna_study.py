@@ -17,6 +17,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.study import StudyDirection
 from optuna.trial import TrialState, create_trial
 
 from angiosweep.analysis.configs import flatten, setting_text
@@ -87,7 +88,7 @@ def write_dashboard(store: Store, study: str, target: Path, dataset: str | None 
         storage = optuna.storages.RDBStorage(f"sqlite:///{path}")
         for rows in arms:
             name = f"{study}:{rows['arm'][0]}" + " (synthetic data)" * bool(rows["synthetic"][0])
-            directions = ["maximize", *["minimize"] * (len(objectives) - 1)]
+            directions = [StudyDirection.MAXIMIZE, *[StudyDirection.MINIMIZE] * len(objectives[1:])]
             copy = optuna.create_study(storage=storage, study_name=name, directions=directions)
             copy.set_metric_names(objectives)
             copy.add_trials(_trials(rows, definition, epochs))
@@ -122,23 +123,25 @@ def _trials(
 def _space(
     rows: pl.DataFrame, definition: Mapping[str, Any]
 ) -> tuple[list[dict[str, Any]], dict[str, BaseDistribution]]:
-    """Each row's settings, and for each setting a distribution that holds them all.
+    """The settings of one arm's rows, and for each setting a distribution that holds them all.
 
     The values decide, not the declared range: it may have been edited, or name another setting.
     """
-    params = [
+    params: list[dict[str, Any]] = [
         {k: setting_text(v) if isinstance(v, list) else v for k, v in flatten(text).items()}
         for text in rows["params"]
     ]
+    arm = (definition.get("arms") or {}).get(rows["arm"][0]) or {}
+    space = (definition.get("space") or {}) | (arm.get("space") or {})
     distributions: dict[str, BaseDistribution] = {}
     for key in dict.fromkeys(key for own in params for key in own):
         values = list(dict.fromkeys(own[key] for own in params if key in own))
-        declared = (definition.get("space") or {}).get(key)
+        declared = space.get(key)
         numeric = all(type(value) in (int, float) for value in values)
         if numeric and isinstance(declared, Mapping) and declared.get("low") is not None:
             ends = [declared.get(end) for end in ("low", "high")]
-            values += [end for end in ends if type(end) in (int, float)]
             whole = all(type(value) is int for value in values)
+            values += [end for end in ends if type(end) in (int, float)]
             log = bool(declared.get("log")) and min(values) > 0
             kind = IntDistribution if whole else FloatDistribution
             distributions[key] = kind(min(values), max(values), log=log)

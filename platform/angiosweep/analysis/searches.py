@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -46,7 +46,7 @@ def definition_of(selection: Selection) -> dict[str, Any]:
     return json.loads(text or "{}")
 
 
-def objectives_of(definition: dict[str, Any]) -> list[str]:
+def objectives_of(definition: Mapping[str, Any]) -> list[str]:
     """Dice, which is raised, and any sizes that are lowered."""
     return ["dice", *(name for name in definition.get("objectives") or [] if name in SIZES)]
 

@@ -7,7 +7,7 @@ An *entry* is one recipe under one arm and role: a line of the leaderboard.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 import polars as pl
 
@@ -16,6 +16,7 @@ from angiosweep.store.schema import METRICS
 from angiosweep.store.tables import ATTEMPT, Store, counted
 
 VALIDATION = "val"
+ENGINE: Final = "in-memory"  # sorts and joins these tables in a third of the streaming one's time
 SEARCHED = ("candidate", "prior")  # roles whose scores are flattered by selection
 COSTS = (
     "parameters",
@@ -38,7 +39,6 @@ class Selection:
     """One row per entry, seed and fold. `run` is the last run that used the entry, `joined` when
     that seed was first asked for. `state` is complete, pruned, failed, diverged, unfinished or
     pending."""
-    trials: pl.LazyFrame
     evaluations: pl.LazyFrame
 
     def latest(self) -> list[dict[str, Any]]:
@@ -78,7 +78,7 @@ class Selection:
             .join(self.evaluations.filter(chosen).select(*key, *columns), on=key)
             .filter(whole if (sets["folds"] > 1).any() else True)
             .select("entry", "seed", "fold", "folds", *ATTEMPT, *columns)
-            .collect()
+            .collect(engine=ENGINE)
         )
 
     def details(self, table: str, members: pl.DataFrame) -> pl.DataFrame:
@@ -115,14 +115,14 @@ def select(
     if newest_only:
         runs = runs.filter(pl.col("cohort") == pl.col("cohort").last())
     narrow = bool(studies or dataset or run)
-    uses = _uses(store.scan("studies", where=_among(runs["run"]) if narrow else None), runs)
+    uses = _uses(store.scan("studies", where=among(runs["run"]) if narrow else None), runs)
     if not superseded:
         uses = uses.filter(~pl.col("superseded"))
-    wanted = _among(uses["trial"]) if narrow else None
+    wanted = among(uses["trial"]) if narrow else None
     # Trials first: a completion marker is written after the evaluations that it makes count.
     trials = counted(store.scan("trials", where=wanted))
     evaluations = store.scan("evaluations", where=wanted)
-    return Selection(store, runs, _members(uses, trials, runs), trials, evaluations)
+    return Selection(store, runs, _members(uses, trials, runs), evaluations)
 
 
 def require_metric(metric: str) -> None:
@@ -154,7 +154,8 @@ def _empty(store: Store) -> UserError:
     )
 
 
-def _among(values: pl.Series) -> pl.Expr:
+def among(values: pl.Series) -> pl.Expr:
+    """Whether the column of the same name holds one of the values."""
     return pl.col(values.name).is_in(values.implode())
 
 
@@ -213,7 +214,7 @@ def _uses(rows: pl.LazyFrame, runs: pl.DataFrame) -> pl.DataFrame:
         .unique(slot, keep="first", maintain_order=True)
         .drop("run")
         .with_columns(superseded=pl.col("order") != pl.col("view"))
-        .collect()
+        .collect(engine=ENGINE)
     )
 
 
@@ -245,5 +246,5 @@ def _members(uses: pl.DataFrame, trials: pl.LazyFrame, runs: pl.DataFrame) -> pl
         )
         .with_columns(pruned_epoch=pl.when(state == "pruned").then("pruned_epoch"))
         .drop("order", "view", "pruned", "trained_by", "finished_in")
-        .collect()
+        .collect(engine=ENGINE)
     )

@@ -268,7 +268,7 @@ def _objection(
         return "the arms are identical"
     if result.split == VALIDATION:
         return "validation data chose the checkpoints, so it cannot judge them"
-    if result.metric in DISTANCES and units > 1:
+    if result.metric in (*DISTANCES, "nsd") and units > 1:
         return "the distances mix millimetres and pixels"
     if result.groups < 2:
         return "a verdict needs at least 2 patients"

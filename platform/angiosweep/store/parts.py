@@ -17,8 +17,8 @@ from angiosweep.store.schema import TABLES
 
 log = logging.getLogger(__name__)
 
-FAN_IN = 16  # this many files of like size become one
-LAST_LEVEL = 5  # files of FAN_IN ** 5 rows, about a million, are left as they are
+FAN_IN = 4  # this many files of like size become one; each file left costs a reader a request
+LAST_LEVEL = 10  # files of FAN_IN ** 10 rows, about a million, are left as they are
 
 
 def write_part(files: Files, folder: str, rows: pl.DataFrame, kind: str = "part") -> str:
@@ -41,7 +41,7 @@ def read_parts(files: Files, folder: str, held: dict[str, bytes]) -> dict[str, b
         # The next listing then shows a merged file that is new.
         if seen and not any("/merged-" in name for name in new):
             return parts
-        parts |= {name: held[name] for name in new if name in held}
+        parts |= {name: held[name] for name in sorted(new) if name in held}
         parts |= _sound(files, files.read_all(sorted(new - held.keys())))
         seen |= listed | {folder}
 

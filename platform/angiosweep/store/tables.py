@@ -98,7 +98,8 @@ class Store:
                 (pl.col(name) if name in rows.columns else pl.lit(None)).cast(kind).alias(name)
                 for name, kind in columns.items()
             )
-        parts.write_part(self.files, self._folder(table, shelf), rows)
+        if rows.height:
+            parts.write_part(self.files, self._folder(table, shelf), rows)
 
     def compact(self, shelf: str, fan_in: int = parts.FAN_IN) -> None:
         """Merge small files of the shared tables and of one shelf. Safe beside other jobs."""

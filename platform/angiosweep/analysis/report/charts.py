@@ -24,7 +24,7 @@ _HEIGHT = 240
 
 
 def specification(chart: Chart, synthetic: bool) -> dict[str, Any]:
-    """Vega-Lite that fills the width of whatever holds it. A mark of synthetic data goes with it."""
+    """Vega-Lite that fills the width of its holder. The mark of synthetic data goes with it."""
     if synthetic:
         mark = alt.Title("synthetic data", anchor="end", fontSize=10, color="#a15c00", offset=2)
         chart = chart.properties(title=mark)

@@ -95,7 +95,8 @@ def _set(
         rows = {row["entry"]: row for row in wanted if row["case"] == case and row["file"] in masks}
         tiles = [Tile(_data_url(overlay(image)), "image")]
         for entry, name in names.items():
-            if row := rows.get(entry):
+            if entry in rows:
+                row = rows[entry]
                 picture = overlay(image, unpack_mask(masks[row["file"]], case), truth)
                 caption = f"{name}, seed {row['seed']}: Dice {row['dice']:.3f}"
                 tiles.append(Tile(_data_url(picture), caption))

@@ -35,6 +35,7 @@ from angiosweep.analysis.verdicts import as_frame, declared_pairs, judge
 from angiosweep.store.tables import Store
 
 _VEGA_LITE = altair.SCHEMA_VERSION.rpartition(".")[0].replace(".", "_")
+_EXPORT = "window.vegaEmbed = vegaEmbed;"
 _PRINT_WIDTHS = {False: 340, True: 560}  # of a figure one or two columns wide, in points
 
 
@@ -78,7 +79,7 @@ def write_report(
         sections=sections,
         specs=specs,
         stems=stems,
-        vega=vl_convert.javascript_bundle(None, _VEGA_LITE).replace("</script", r"<\/script"),
+        vega=vl_convert.javascript_bundle(_EXPORT, _VEGA_LITE).replace("</script", r"<\/script"),
     )
     with writing(target):
         target.write_text(page, encoding="utf-8")
