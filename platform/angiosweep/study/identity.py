@@ -22,6 +22,7 @@ SHARED = (
     "training/batches.py",
     "training/checkpoint.py",
     "training/fit.py",
+    "training/onednn.py",
     "training/predict.py",
     "training/routing.py",
     "training/step.py",

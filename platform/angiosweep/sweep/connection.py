@@ -17,6 +17,9 @@ PACKAGE = Path(__file__).parents[1]
 _TOKEN = secrets.token_hex(32)  # one for the process: Ray keeps the first that it reads
 
 _WORKER_SETTINGS = {
+    # glibc would hand each step's activations back to the kernel, and fault them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**26),
+    "MALLOC_TRIM_THRESHOLD_": str(2**29),
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
 }

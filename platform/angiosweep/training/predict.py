@@ -1,7 +1,9 @@
 """From images to masks at the images' own size: resizing, sliding windows and the threshold."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby, islice, product
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from angiosweep.training.config import TrainConfig
+from angiosweep.training.onednn import OneDnnLinear
 
 Network = Callable[[Tensor], Tensor]
 
@@ -35,8 +38,13 @@ def predict_masks(
             yield from (logits[:, 0] > 0).cpu().numpy()
 
 
-def precision(config: TrainConfig, device: str) -> torch.autocast:
-    return torch.autocast(torch.device(device).type, torch.bfloat16, config.precision == "bf16")
+def precision(
+    config: TrainConfig, device: str, recompute: bool = False
+) -> AbstractContextManager[Any]:
+    """The context for a forward pass. One that is recomputed must use torch's own layers."""
+    if config.precision == "bf16":
+        return torch.autocast(torch.device(device).type, torch.bfloat16)
+    return OneDnnLinear() if device == "cpu" and not recompute else nullcontext()
 
 
 def resize(images: Tensor, size: int | None) -> Tensor:

@@ -105,7 +105,7 @@ class Stepper:
     def _losses(self, images: Tensor, masks: Tensor) -> Tensor:
         with (
             routing.recording(self.balanced) as routes,
-            precision(self.config, self.execution.device),
+            precision(self.config, self.execution.device, self.execution.recompute),
         ):
             output = (self.model if self.shared is None else self.shared)(images)
         outputs = list(output) if isinstance(output, list | tuple) else [output]
