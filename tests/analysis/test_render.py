@@ -38,7 +38,7 @@ def test_csv_keeps_names_from_being_formulas_and_numbers_as_numbers(name):
 @given(NAMES)
 def test_latex_leaves_no_special_character_bare(name):
     row = render([{"arm": name}], "latex").splitlines()[4].removesuffix(r" \\")
-    bare = re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]|\{[\[*]\}", "", row)
+    bare = re.sub(r"\\texttt\{\\char34\}|\\text[a-z]+\{\}|-\{\}|\\[&%$#_{}]|\{[\[*]\}", "", row)
     assert not set(bare) & set('\\&%$#_{}~^<>|"[*')
 
 

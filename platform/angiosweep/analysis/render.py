@@ -75,7 +75,7 @@ def printable(text: str) -> str:
 def escape(text: str, format: str) -> str:
     """One line of Markdown or LaTeX that shows as `text`."""
     if format == "latex":
-        return printable(text).translate(_LATEX)
+        return re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX))
     text = re.sub(r"([\\`*_\[\]|~$])", r"\\\1", printable(text))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
@@ -162,6 +162,8 @@ def _table(columns: list[str], rows: list[list[Any]]) -> str:
     right = [is_numeric([row[i] for row in rows]) for i in every]
     widths = [max(_width(row[i]) for row in texts) for i in every]
 
+    natural = list(widths)
+
     # Prose gives way first, down to its longest word.
     floors = [
         widths[i]
@@ -182,6 +184,11 @@ def _table(columns: list[str], rows: list[list[Any]]) -> str:
         ):
             blocks.append([0])
         blocks[-1].append(i)
+
+    for block in blocks:  # and takes back what its block has to spare
+        for i in block[1:]:
+            spare = limit - sum(widths[j] for j in block) - len(_GAP) * (len(block) - 1)
+            widths[i] = min(natural[i], widths[i] + max(0, spare))
 
     def lines(row: list[str], block: list[int]) -> list[str]:
         cells = [
@@ -245,7 +252,7 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
-        '"': r"\textquotedbl{}",
+        '"': r"\texttt{\char34}",
         "[": "{[}",  # after a line break, these two would be read as its arguments
         "*": "{*}",
         "±": r"$\pm$",
@@ -260,7 +267,13 @@ def _latex(columns: list[str], rows: list[list[Any]]) -> str:
             text = text.replace("-", "$-$")
         return rf"\textbf{{{text}}}" if isinstance(value, Number) and value.best else text
 
-    sides = "".join("r" if is_numeric([r[i] for r in rows]) else "l" for i in range(len(columns)))
+    def side(values: list[Any]) -> str:
+        if is_numeric(values):
+            return "r"
+        prose = any(len(text) > _NARROWEST_PROSE and " " in text for text in map(cell_text, values))
+        return r"p{0.25\linewidth}" if prose else "l"
+
+    sides = "".join(side([row[i] for row in rows]) for i in range(len(columns)))
     head, *body = (" & ".join(map(cell, row)) + r" \\" for row in [columns, *rows])
     top = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule"]
     return "\n".join([*top, *body, r"\bottomrule", r"\end{tabular}"])

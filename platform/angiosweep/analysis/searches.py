@@ -92,13 +92,19 @@ def winners_yaml(selection: Selection, board: pl.DataFrame) -> str:
     """Each arm's winner with all its settings, as the `arms` of a study file."""
     from ruamel.yaml import YAML
 
-    def stated(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        return {key: stated(item) for key, item in value.items() if item is not None}
+    def stated(section: dict[str, Any], chosen: Mapping[str, Any], prefix: str = "") -> Any:
+        """Null marks a setting without effect, unless the search chose it."""
+        return {
+            key: stated(item, chosen, f"{prefix}{key}.") if isinstance(item, dict) else item
+            for key, item in section.items()
+            if item is not None or prefix + key in chosen
+        }
 
     winners = with_config(board.filter("winner"), selection)
-    arms = {arm: stated(json.loads(config)) for arm, config in winners["arm", "config"].rows()}
+    arms = {
+        arm: stated(json.loads(config), json.loads(params or "{}"))
+        for arm, config, params in winners["arm", "config", "params"].rows()
+    }
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.width = 96
     yaml.representer.sort_base_mapping_type_on_output = False

@@ -103,7 +103,7 @@ def in_words(rows: list[Row]) -> list[Block]:
         )
         for row, own in zip(rows, flags, strict=True)
     ]
-    below = [f"No verdicts: {reason}."] if reason else []
+    below = [f"No verdict on any of these: {reason}."] if reason else []
     if any(row["low"] is not None for row in rows):
         contrasts = rows[0]["contrasts"]
         widened = f", widened for {contrasts} contrasts" if contrasts > 1 else ""

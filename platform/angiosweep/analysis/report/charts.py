@@ -16,8 +16,8 @@ VERDICT_COLOURS = {
     "better": "#00795a",
     "worse": "#c2410c",
     "equivalent": "#0072b2",
-    "inconclusive": "#5b6470",
-    "no verdict": GREY,
+    "inconclusive": "#3d444d",
+    "no verdict": "#6b7380",
 }
 DICE = "Validation Dice"
 _HEIGHT = 240
@@ -56,10 +56,13 @@ def forest(rows: Sequence[Row], margin: float | None, title: str) -> Chart:
     x = alt.X("difference:Q", title=title, axis=axis, scale=alt.Scale(padding=12))
     tips = ["label:N", "verdict:N", *(_digits(name) for name in ("difference", "low", "high"))]
     band = _chart([{"low": -(margin or 0), "high": margin or 0, "difference": 0}])
+    whisker = base.mark_rule(strokeWidth=2.5, yOffset=8).encode(
+        x="low:Q", x2="high:Q", color=colour
+    )
     return alt.layer(
         band.mark_rect(color="#e3eef7").encode(x="low:Q", x2="high:Q"),
         band.mark_rule(color="#b4bac3").encode(x=x),
-        base.mark_rule(strokeWidth=2.5, yOffset=8).encode(x="low:Q", x2="high:Q", color=colour),
+        *([whisker] if any(row["low"] is not None for row in rows) else []),
         base.mark_circle(size=90, opacity=1, yOffset=8).encode(x=x, color=colour, tooltip=tips),
         base.mark_text(align="left", dy=-8, fontSize=12).encode(
             x=alt.value(0), text="label:N", color=colour
