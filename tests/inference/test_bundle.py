@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from timm.models.vision_transformer_sam import VisionTransformerSAM
 
 import angiosweep
-from angiosweep.inference.onnx_model import onnx_network
+from angiosweep.inference.onnx_model import onnx_network, write_onnx
 from angiosweep.models.moe import Router
+from angiosweep.models.moe_adapter import MoEAdapter
 from angiosweep.study.plugins import Plugin
 from angiosweep.training.predict import predict_masks
 
@@ -176,3 +178,16 @@ def test_a_model_that_onnx_cannot_hold_leaves_no_half_bundle(lab, ask, tmp_path)
     assert refused.returncode == 2 and refused.stderr.count("\n") == 1
     assert "--no-onnx" in refused.stderr and list(tmp_path.iterdir()) == []
     assert ask(*command, "--no-onnx").returncode == 0
+
+
+def test_sams_windowed_attention_exports(tmp_path, monkeypatch):
+    def tiny_sam(*_, **__):
+        options = {"window_size": 3, "use_rel_pos": True, "global_attn_indexes": (3,)}
+        return VisionTransformerSAM(img_size=128, embed_dim=16, depth=4, num_heads=2, **options)
+
+    monkeypatch.setattr("timm.create_model", tiny_sam)
+    model = MoEAdapter(weights="random", stages=(), decoder_width=16).build(64).eval()
+    write_onnx(model, 64, tmp_path / "model.onnx")
+    images = torch.rand(2, 1, 64, 64)
+    logits = onnx_network(tmp_path / "model.onnx", 64)(images)
+    torch.testing.assert_close(logits, model(images), atol=1e-3, rtol=1e-3)

@@ -30,7 +30,7 @@ def write_onnx(model: nn.Module, size: int, path: Path) -> dict[str, Any]:
     """
     images = _probes(size)
     try:
-        with _quiet():
+        with _quiet(), _plain_attention(model):
             program = _with_free_batch(model, images[:2]) or _export(model, images[:1], None)
             _forget_source(program.model)
             program.save(path)
@@ -117,6 +117,19 @@ def _refusal(reason: str) -> UserError:
     return UserError(
         f"this model cannot be exported to ONNX ({reason}). Add --no-onnx for a bundle without it."
     )
+
+
+@contextmanager
+def _plain_attention(model: nn.Module) -> Iterator[None]:
+    """timm's attention written out. The exporter cannot translate SAM's fused call."""
+    fused: list[Any] = [part for part in model.modules() if getattr(part, "fused_attn", False)]
+    for part in fused:
+        part.fused_attn = False
+    try:
+        yield
+    finally:
+        for part in fused:
+            part.fused_attn = True
 
 
 @contextmanager

@@ -21,7 +21,8 @@ from angiosweep.training.config import TrainConfig
 from angiosweep.training.predict import Network, predict_masks
 
 Engine = Literal["auto", "torch", "onnx"]
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 SYNTHETIC = "SYNTHETIC DATA: this model has seen only phantoms, and no real angiogram."
 
