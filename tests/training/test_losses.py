@@ -17,7 +17,7 @@ def batch(seed, shape=(3, 1, 20, 24)):
     return logits, (torch.rand(shape, generator=generator) < 0.6).float()
 
 
-@given(st.integers(0, 1000), st.floats(0, 2))
+@given(st.integers(0, 1000), st.floats(0, 2, allow_subnormal=False))
 def test_dice_bce_equals_monais(seed, weight):
     from monai.losses import DiceCELoss
 

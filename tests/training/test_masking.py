@@ -45,7 +45,12 @@ def test_a_fork_stays_visible_between_its_branches():
     assert [masked[20, 8], masked[20, 32], masked[32, 20]] == pytest.approx([0.5] * 3, abs=1e-3)
 
 
-@given(st.integers(0, 1000), st.integers(1, 40), st.floats(0, 1), st.integers(1, 11))
+@given(
+    st.integers(0, 1000),
+    st.integers(1, 40),
+    st.floats(0, 1, allow_subnormal=False),
+    st.integers(1, 11),
+)
 def test_changes_only_the_surroundings_of_vessels_and_never_its_inputs(seed, side, density, width):
     rng = np.random.default_rng(seed)
     image = rng.uniform(-1, 1, (side, 30)).astype(np.float32)
