@@ -20,6 +20,7 @@ VERDICT_COLOURS = {
     "no verdict": "#6b7380",
 }
 DICE = "Validation Dice"
+UNNAMED = "arms"  # the one series of a chart with more arms than colours
 _HEIGHT = 240
 
 
@@ -49,7 +50,10 @@ def specification(chart: Chart, synthetic: bool) -> dict[str, Any]:
 def forest(rows: Sequence[Row], margin: float | None, title: str) -> Chart:
     """One line per row: `label`, `verdict`, `difference`, `low` and `high`."""
     rows = [row | {"line": line} for line, row in enumerate(rows)]
-    base = _chart(rows).encode(y=alt.Y("line:O", axis=None))
+    lanes = alt.Axis(
+        title=None, labels=False, ticks=False, domain=False, grid=True, tickBand="extent"
+    )
+    base = _chart(rows).encode(y=alt.Y("line:O", axis=lanes))
     verdicts = alt.Scale(domain=list(VERDICT_COLOURS), range=list(VERDICT_COLOURS.values()))
     colour = alt.Color("verdict:N", scale=verdicts, legend=None)
     axis = alt.Axis(format="+~f", tickCount=6, grid=False)
@@ -85,7 +89,9 @@ def learning(rows: Sequence[Row], names: Sequence[str], title: str) -> Chart:
     ).properties(height=_HEIGHT)
 
 
-def against(rows: Sequence[Row], names: Sequence[str], x: alt.X, dodge: bool = False) -> Chart:
+def against(
+    rows: Sequence[Row], names: Sequence[str], x: alt.X, dodge: bool = False, labelled: bool = False
+) -> Chart:
     """Each row's `dice` at `x`, coloured by `name`, with a bar from `low` to `high`."""
     base = _chart(rows).encode(x=x, color=_colour(names))
     if dodge:
@@ -93,6 +99,8 @@ def against(rows: Sequence[Row], names: Sequence[str], x: alt.X, dodge: bool = F
     y = alt.Y("dice:Q", title=DICE, scale=alt.Scale(zero=False, padding=10))
     tips = ["label:N", alt.Tooltip("x:N", title="value"), _digits("dice")]
     layers = [base.mark_circle(size=70, opacity=0.85).encode(y=y, tooltip=tips)]
+    if labelled:
+        layers.append(base.mark_text(dy=-9, fontSize=9).encode(y=y, text="label:N"))
     if any(row.get("low") is not None for row in rows):
         layers.insert(0, base.mark_rule(opacity=0.5).encode(y="low:Q", y2="high:Q"))
     return alt.layer(*layers).properties(height=_HEIGHT)
@@ -167,7 +175,7 @@ def _colour(names: Sequence[str]) -> alt.Color:
     scale = alt.Scale(domain=list(names), range=PALETTE)
     columns = max(1, 48 // (max(map(len, names), default=0) + 4))  # as many as fit on a phone
     legend = alt.Legend(title=None, symbolOpacity=1, columns=columns)
-    return alt.Color("name:N", scale=scale, legend=legend)
+    return alt.Color("name:N", scale=scale, legend=None if names == [UNNAMED] else legend)
 
 
 def _digits(name: str) -> alt.Tooltip:

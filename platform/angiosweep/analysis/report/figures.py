@@ -1,5 +1,6 @@
 """Which figures a study gets, and what goes into each."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -88,8 +89,12 @@ def arm_points(selection: Selection, board: pl.DataFrame) -> Points:
     few = board.height <= MOST_ARMS
     for row in rows:
         name = _name(row)
-        row |= {"label": name, "name": name if few else "arms", "settings": flatten(row["config"])}
-    names = [_name(row) for row in board.to_dicts()] if few else ["arms"]
+        row |= {
+            "label": name,
+            "name": name if few else charts.UNNAMED,
+            "settings": flatten(row["config"]),
+        }
+    names = [_name(row) for row in board.to_dicts()] if few else [charts.UNNAMED]
     bars = any(row["low"] is not None for row in rows)
     return Points(rows, names, "Each point is an arm" + ", with its 95% interval" * bars + ".")
 
@@ -108,7 +113,7 @@ def axes(points: Points) -> list[Figure]:
     """Dice against each setting that takes several values."""
     figures = []
     for key in dict.fromkeys(key for row in points.rows for key in row["settings"]):
-        rows = [row for row in points.rows if key in row["settings"]]
+        rows = _varying(points.rows, key)
         values = [row["settings"][key] for row in rows]
         numeric = all(type(value) in (int, float) for value in values)
         ordered = sorted(values, key=float if numeric else setting_text)
@@ -133,14 +138,16 @@ def experts_by_top_k(points: Points) -> list[Figure]:
         experts = row["settings"].get("model.experts")
         top_k = row["settings"].get("model.top_k", 1 if experts == 1 else None)
         top_k = experts if top_k == "all" else top_k
-        if type(experts) is int and type(top_k) is int and row.get("state") != "pruned":
+        if type(experts) is int and type(top_k) is int:
             best[experts, top_k] = max(row["dice"], best.get((experts, top_k), 0))
     if len(best) < 2:
         return []
     rows = [{"x": experts, "y": top_k, "value": dice} for (experts, top_k), dice in best.items()]
     domain = (min(best.values()) - 1e-9, max(best.values()))
     chart = charts.heat_map(rows, ("Experts", "Top-k"), domain, ".3f")
-    caption = "The best validation Dice with each pair of values. Blank cells have no result."
+    caption = (
+        "The best validation Dice reached with each pair of values. Blank cells have no result."
+    )
     return [Figure("Experts by top-k", caption, chart)]
 
 
@@ -150,7 +157,8 @@ def costs(points: Points) -> list[Figure]:
         rows = [_point(row, row[column]) for row in points.rows if row[column]]
         if len(rows) > 1:
             x = charts.number_axis(title, _spans_decades([row["x"] for row in rows]), ".3~s")
-            chart = charts.against(rows, points.names, x)
+            labelled = points.names == [charts.UNNAMED] and len(rows) <= 2 * MOST_ARMS
+            chart = charts.against(rows, points.names, x, labelled=labelled)
             caption = f"{points.caption} Up and to the left is better."
             figures.append(Figure(f"{title} against Dice", caption, chart))
     return figures
@@ -222,6 +230,17 @@ def collapsed(routing: pl.DataFrame) -> pl.DataFrame:
         dense=top_k >= experts,
         flagged=pl.col("rest").sum().over(layer) < STARVED * top_k * (1 - top_k / experts),
     )
+
+
+def _varying(rows: list[Row], key: str) -> list[Row]:
+    """The rows that have a setting. One model's `width` is not another's: it must vary itself."""
+    rows = [row for row in rows if key in row["settings"]]
+    if not key.startswith("model.") or key == "model.name":
+        return rows
+    values = defaultdict(set)
+    for row in rows:
+        values[row["settings"].get("model.name")].add(setting_text(row["settings"][key]))
+    return [row for row in rows if len(values[row["settings"].get("model.name")]) > 1]
 
 
 def _name(row: Row) -> str:

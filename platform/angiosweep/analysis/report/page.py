@@ -101,13 +101,12 @@ def _sections(selection: Selection, run: dict[str, Any], images: bool) -> dict[s
     if run["kind"] == "search":
         tried = candidates(selection, board)
         points = make.candidate_points(tried)
-        leaders += winner_blocks(selection, board)
-        search = _search(tried, definition_of(selection))
+        search = [*_search(tried, definition_of(selection)), *winner_blocks(selection, board)]
     else:
         points = make.arm_points(selection, final)
     sizes = cost_rows(final)
     usage, collapses = make.expert_usage(selection, final)
-    notes = [Text(make.COLLAPSE), Bullets(collapses) if collapses else Text("No layer has.")]
+    notes = [Text(make.COLLAPSE), Bullets(collapses or ["No layer has collapsed."])]
     sections: dict[str, list[Part]] = {
         "Verdicts": _verdicts(verdicts),
         "Leaderboard": leaders,
@@ -120,7 +119,10 @@ def _sections(selection: Selection, run: dict[str, Any], images: bool) -> dict[s
         "Methods": [Text(methods.methods(selection, run, board, verdicts))],
     }
     if shared := methods.shared_settings(selection, board):
-        sections["Methods"] += [Heading("Settings that did not vary"), Text(shared)]
+        sections["Methods"] += [
+            Heading("Settings that are equal wherever they apply"),
+            Text(shared),
+        ]
     sections["Methods"] += [Heading("Provenance"), Text(methods.provenance(run))]
     return {title: parts for title, parts in sections.items() if parts}
 
