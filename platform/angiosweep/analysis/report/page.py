@@ -106,7 +106,7 @@ def _sections(selection: Selection, run: dict[str, Any], images: bool) -> dict[s
         points = make.arm_points(selection, final)
     sizes = cost_rows(final)
     usage, collapses = make.expert_usage(selection, final)
-    notes = [Text(make.COLLAPSE), Bullets(collapses or ["No layer has collapsed."])]
+    notes: list[Part] = [Text(make.COLLAPSE), Bullets(collapses or ["No layer has collapsed."])]
     sections: dict[str, list[Part]] = {
         "Verdicts": _verdicts(verdicts),
         "Leaderboard": leaders,
