@@ -104,29 +104,6 @@ head_start_ray_commands:
     ulimit -n 65536; source ~/angiosweep.env && cd ~/angiosweep &&
     ray start --head --port=6379 --num-cpus=0 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
-  # Ray's autoscaler does not publish how far it can grow, and without that a study is refused
-  # while there are no workers.
-  - |
-    ~/venv/bin/python - <<'EOF'
-    from pathlib import Path
-
-    import ray
-    import yaml
-    from ray.core.generated.autoscaler_pb2 import ClusterConfig
-    from ray.experimental.internal_kv import _internal_kv_put
-
-    launched = yaml.safe_load((Path.home() / "ray_bootstrap_config.yaml").read_text())
-    config = ClusterConfig()
-    for name, group in launched["available_node_types"].items():
-        most = min(group["max_workers"], launched["max_workers"])
-        config.node_group_configs.add(name=name, resources=group["resources"], max_count=most)
-    ray.init("auto")
-    _internal_kv_put(
-        ray._raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY.encode(),
-        config.SerializeToString(),
-        namespace=ray._raylet.GCS_AUTOSCALER_STATE_NAMESPACE.encode(),
-    )
-    EOF
 worker_start_ray_commands:
   - ~/venv/bin/ray stop
   - >-

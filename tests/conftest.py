@@ -51,3 +51,23 @@ def cli(capsys):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not sys.modules["torch"].cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tmp_path_factory):
+    """A local weights file for timm's `test_vit`, so that no test needs the hub for it."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("weights") / "test_vit.safetensors"
+    save_file(timm.create_model("test_vit").state_dict(), path)
+    return path
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    from tests.toys import Bench
+
+    return Bench(tmp_path, monkeypatch)

@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import subprocess
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from botocore.model import ServiceModel
 from botocore.validate import ParamValidator
 from ray.autoscaler._private.util import prepare_config, validate_config
 
+from angiosweep.errors import UserError
 from angiosweep.study.load import load_study
 from angiosweep.sweep.cluster import Cluster, room
 
@@ -199,30 +201,21 @@ def test_ray_starts_in_the_project_with_the_study_s_settings(kind, config, on_no
 
 
 def test_a_head_with_no_workers_asks_for_them(config, paper, tmp_path, monkeypatch):
-    """What the head publishes, through Ray's own reader, to the driver's request."""
-    table, requests = {}, []
-
-    def put(key, value, namespace):
-        table[namespace, key] = value
-
-    reader = SimpleNamespace(get_internal_kv=lambda *where: table.get(where))
-    head = {"NodeID": "head", "Alive": True, "Resources": {}}
-    monkeypatch.setattr(ray, "init", lambda address: None)
-    monkeypatch.setattr(ray, "nodes", lambda: [head])
-    monkeypatch.setattr("ray.experimental.internal_kv._internal_kv_put", put)
-    monkeypatch.setattr(ray._private.state.state, "_connect_and_get_accessor", lambda: reader)
+    """From the file that `ray up` leaves on the head, to the driver's request."""
+    requests = []
+    monkeypatch.setattr(ray, "nodes", lambda: [{"NodeID": "head", "Alive": True, "Resources": {}}])
     monkeypatch.setattr(
         "angiosweep.sweep.cluster.request_resources", lambda bundles: requests.append(bundles)
     )
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
 
-    command = only(config["head_start_ray_commands"], "ClusterConfig")
-    exec("\n".join(command.splitlines()[1:-1]), {})
     cluster = Cluster(SimpleNamespace(resources=paper), None)
     cluster.refuse_the_impossible()
     cluster.ask_for(30)
     assert requests == [[{"CPU": 3, "GPU": 1}] * 4 * config["max_workers"]]
+    with pytest.raises(UserError, match="cannot grow enough"):
+        Cluster(SimpleNamespace(resources=replace(paper, workers=9)), None).refuse_the_impossible()
 
 
 def test_shell_commands_parse(config):

@@ -94,7 +94,6 @@ class Lab:
         self.store.append("evaluations", [row | scores | {"evaluation": trial, "split": "test"}])
         self.store.append("trials", [row | described | {"state": state, "model": model["name"]}])
         activate(())
-        torch.set_flush_denormal(False)  # `fit` leaves it on, which Hypothesis refuses
         return SimpleNamespace(id=trial, module=module, dice=scores["dice"], config=config.train)
 
 

@@ -1,13 +1,12 @@
 """Commands that look at data and at predicted masks, and train nothing."""
 
-import sys
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from angiosweep.cli.notes import tell
 from angiosweep.cli.options import Format, FormatOption
 from angiosweep.errors import UserError
 
@@ -61,7 +60,7 @@ def check(
         facts |= {name: len(report[name]) for name in ("duplicates", "unpaired")}
         del facts["notes"], facts["problems"]
         print(render([{"item": name, "value": value} for name, value in facts.items()], format))
-    _tell(report["notes"])
+    tell(report["notes"])
     if problems := report["problems"]:
         lines = [f"the data at {path} has {len(problems)} problem(s):", *problems]
         raise UserError("\n  ".join(map(printable, lines)))
@@ -91,7 +90,7 @@ def export(
     is_study = given.suffix in (".yaml", ".yml") or (path.isidentifier() and not given.exists())
     study, source = (path, data) if is_study else (None, path)
     prepared = prepare(_settings(study, source, external, preset, group, labels, window, overrides))
-    _tell([*prepared.notes, *(["The data is synthetic phantoms."] if prepared.synthetic else [])])
+    tell([*prepared.notes, *(["The data is synthetic phantoms."] if prepared.synthetic else [])])
     print(render(nnunet.export(prepared, output), format))
 
 
@@ -122,7 +121,7 @@ def score(
         raise UserError("score needs the true masks: give --data PATH, or --study STUDY.")
     settings = _settings(study, data, external, preset, group, labels, window, overrides)
     rows, notes = score_folder(predictions, settings, split)
-    _tell([*notes, *(["The data is synthetic phantoms."] if settings.path is None else [])])
+    tell([*notes, *(["The data is synthetic phantoms."] if settings.path is None else [])])
     summary = {"split": split, **summarise(rows), "synthetic": settings.path is None}
     if cases:
         print(render(rows, format))
@@ -141,7 +140,7 @@ def score(
         ]
         print(render(table, format))
         counts = "{images} images in {groups} groups; {empty} with no vessel, {misses} missed."
-        _tell([counts.format(**summary)])
+        tell([counts.format(**summary)])
 
 
 def _settings(
@@ -156,6 +155,7 @@ def _settings(
 ) -> "DataSettings":
     """A study's data settings, or the defaults, with the command's options laid over them."""
     from angiosweep.data.settings import DataSettings
+    from angiosweep.store.mirror import on_disk
 
     if overrides and study is None:
         raise UserError(f"'{overrides[0]}' would change a study, and none is named.")
@@ -172,11 +172,7 @@ def _settings(
         settings = replace(settings, **{k: v for k, v in given.items() if v is not None})
     except ValueError as error:
         raise UserError(str(error)) from None
-    for source in (settings, *settings.external):
-        where = source if isinstance(source, str) else source.path
-        if where and "://" in where:
-            raise UserError(f"This command reads local files. Copy {where} to a folder first.")
-    return settings
+    return on_disk(settings)
 
 
 def _cell(value: Any) -> Any:
@@ -184,10 +180,3 @@ def _cell(value: Any) -> Any:
         return value
     shown = [f"{name} ({count})" for name, count in value.items()]
     return ", ".join(shown[:12]) + (", ..." if shown[12:] else "") or None
-
-
-def _tell(notes: Iterable[str]) -> None:
-    from angiosweep.analysis.render import printable
-
-    for note in notes:
-        print(f"note: {printable(note)}", file=sys.stderr)

@@ -1,13 +1,12 @@
 """Commands that use a trained model."""
 
-import sys
-from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from angiosweep.cli.notes import tell
 from angiosweep.cli.options import DEFAULT_STORE, Format, FormatOption, StoreOption
 from angiosweep.errors import UserError
 
@@ -73,7 +72,7 @@ def predict(
         trust_plugins=trust_plugins,
         pretrained=pretrained,
     )
-    _tell(segmenter.notes)
+    tell(segmenter.notes)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Segmenting", total=1)
@@ -86,7 +85,7 @@ def predict(
             window=window,
             advance=lambda share: progress.advance(task, share),
         )
-    _tell(outcome.notes)
+    tell(outcome.notes)
     if outcome.written:
         print(render(outcome.written, format))
     if problems := outcome.problems:
@@ -115,12 +114,5 @@ def export(
         trust_plugins=trust_plugins,
         pretrained=pretrained,
     )
-    _tell(notes)
+    tell(notes)
     print(output)
-
-
-def _tell(notes: Iterable[str]) -> None:
-    from angiosweep.analysis.render import printable
-
-    for note in notes:
-        print(f"note: {printable(note)}", file=sys.stderr)

@@ -68,7 +68,7 @@ class MixtureOfAdapters(nn.Module):
             weights = torch.zeros_like(route.probabilities).scatter(-1, route.chosen, route.weights)
         else:
             # An image's k experts, side by side, are one wider adapter.
-            chosen, shape = route.chosen.flatten(), (len(grid), -1, grid.shape[-1])
+            chosen, shape = route.chosen.flatten(), (grid.shape[0], -1, grid.shape[-1])
             down = self.down.index_select(0, chosen).view(shape)  # [B, k d, C]
             up = self.up.index_select(0, chosen).view(shape)
             weights = route.weights

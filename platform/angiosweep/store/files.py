@@ -67,7 +67,9 @@ class Files:
         def fetch() -> dict[str, bytes]:
             paths = [self._path(name) for name in names]
             whole = [None] * len(names)
-            found = self.fs.cat_ranges(paths, whole, whole, on_error="return")
+            # Splitting a file into ranges would cost s3fs one more request, for its size.
+            unsplit = {"max_concurrency": 1} if self.remote else {}
+            found = self.fs.cat_ranges(paths, whole, whole, on_error="return", **unsplit)
             for item in found:
                 if isinstance(item, Exception) and not isinstance(item, FileNotFoundError):
                     raise item

@@ -6,12 +6,15 @@ They tell `status` what is running, and let jobs that share a store avoid each o
 import json
 import os
 import socket
+import threading
 import time
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import psutil
 
-from angiosweep.store.files import Files
+from angiosweep.store.files import Files, StoreError
 
 BEAT_SECONDS = 10
 STALE_SECONDS = 90
@@ -44,8 +47,33 @@ def job_file(run: str) -> str:
     return f"jobs/{run}.json"
 
 
-def beat(files: Files, heartbeat: Heartbeat) -> None:
-    files.write(job_file(heartbeat.run), json.dumps(asdict(heartbeat)).encode())
+class Pulse:
+    """Keeps one job's heartbeat fresh, also while the job is busy uploading."""
+
+    def __init__(self, files: Files, heartbeat: Heartbeat) -> None:
+        self.files, self.heartbeat = files, heartbeat
+        self._stopped = threading.Event()
+
+    def update(self, **changes: Any) -> None:
+        self.heartbeat = replace(self.heartbeat, **changes)
+
+    def beat(self) -> None:
+        values = asdict(self.heartbeat) | {"written": time.time()}
+        self.files.write(job_file(self.heartbeat.run), json.dumps(values).encode())
+
+    def start(self) -> None:
+        self.files.remove(job_file(job.run) for job in heartbeats(self.files) if not job.alive)
+        self.beat()
+        threading.Thread(target=self._keep_beating, daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.files.remove([job_file(self.heartbeat.run)])
+
+    def _keep_beating(self) -> None:
+        while not self._stopped.wait(BEAT_SECONDS):
+            with suppress(StoreError):  # the job's own writes will report it
+                self.beat()
 
 
 def heartbeats(files: Files, but: str | None = None) -> list[Heartbeat]:

@@ -55,7 +55,7 @@ def weights_file(trial: str, attempt: str) -> str:
 
 
 def masks_file(trial: str, attempt: str, evaluation: str) -> str:
-    """Predicted masks of a test or external evaluation, as `angiosweep.scoring.masks` packs them."""
+    """Predicted masks of a test or external evaluation, as `scoring.masks` packs them."""
     return f"{trial_folder(trial)}/{attempt}/masks-{evaluation}.npz"
 
 

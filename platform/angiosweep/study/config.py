@@ -41,12 +41,13 @@ def parse(settings: type[T], values: Any, key: str = "", check: bool = True) -> 
     if not isinstance(values, Mapping):
         raise SettingError(key, f"expected keys and values, not {values!r}")
     fields = {field.name: field for field in dataclasses.fields(settings)}  # type: ignore[arg-type]
-    given = {}
+    given, blank = {}, set()
     for name, value in values.items():
         if name not in fields:
             raise SettingError(_join(key, name), f"unknown key. {suggest(str(name), fields)}")
         field, hint = fields[name], hints(settings)[name]
         if value is None and not _admits_none(hint, field):
+            blank.add(name)
             continue  # how the canonical form writes a setting without effect
         given[name] = _value(hint, field.metadata.get("kind"), value, _join(key, name), check)
     for name, field in fields.items():
@@ -59,9 +60,13 @@ def parse(settings: type[T], values: Any, key: str = "", check: bool = True) -> 
         vars(unchecked).update(given)
         return unchecked
     try:
-        return settings(**given)
+        parsed = settings(**given)
     except ValueError as error:
         raise Conflict(key, str(error)) from None
+    for name in blank - getattr(parsed, "unused", set)():
+        if fields[name].default_factory is dataclasses.MISSING:  # a section may be left empty
+            raise SettingError(_join(key, name), "has no value")
+    return parsed
 
 
 def canonical(settings: Any) -> Any:

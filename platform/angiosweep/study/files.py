@@ -40,7 +40,7 @@ def find_study(study: str | os.PathLike[str], beside: Path = Path()) -> Path:
 
 
 def read_layers(path: Path, above: tuple[Path, ...] = ()) -> list[Layer]:
-    """A file's values after those of the files it extends. Paths in a file start from its folder."""
+    """A file's values after those of the files it extends. Its paths start from its folder."""
     if path.resolve() in above:
         raise UserError(f"{path} extends itself")
     values = _parse(path.read_bytes(), str(path))

@@ -21,6 +21,7 @@ SHARED = (
     "training/augment.py",
     "training/batches.py",
     "training/checkpoint.py",
+    "training/config.py",
     "training/fit.py",
     "training/onednn.py",
     "training/predict.py",

@@ -18,9 +18,7 @@ def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
             merged[key] = value
         elif key in BY_SETTING and isinstance(old, Mapping):
             merged[key] = {**old, **value}
-        elif key in BY_SETTING or not isinstance(old, Mapping):
-            merged[key] = value
-        elif key in COMPONENTS and value.get("name", old.get("name")) != old.get("name"):
+        elif not isinstance(old, Mapping) or (key in COMPONENTS and _renamed(old, value)):
             merged[key] = value
         else:
             merged[key] = merge(old, value)
@@ -49,3 +47,7 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             leaves[f"{prefix}{key}"] = value
     return leaves
+
+
+def _renamed(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    return new.get("name", old.get("name")) != old.get("name")

@@ -120,13 +120,11 @@ class Space:
                     )
                 if isinstance(bound, str):
                     after[key].add(bound)
-                    after.get(bound, set()).discard(key)
         try:
             order = list(TopologicalSorter({k: sorted(v) for k, v in after.items()}).static_order())
         except CycleError as error:
-            raise SettingError(
-                "space", f"{' and '.join(error.args[1][1:])} depend on each other"
-            ) from None
+            circle = " -> ".join(error.args[1])
+            raise SettingError("space", f"settings cannot depend on each other: {circle}") from None
         self.axes = {key: self.axes[key] for key in order if key in self.axes}
 
     def sample(self, chooser: Chooser, digits: int = 3) -> Params:
@@ -227,7 +225,7 @@ class _Replay:
 def _bounds(
     key: str, axis: Range, settings: Mapping[str, tuple[Any, Any, bool]]
 ) -> tuple[Any, Any]:
-    """A range's ends, given the settings so far: whole numbers unless the setting takes fractions."""
+    """A range's ends, given the settings so far: whole, unless the setting takes fractions."""
     low, high = (
         settings.get(b, (None,))[0] if isinstance(b, str) else b for b in (axis.low, axis.high)
     )

@@ -7,7 +7,6 @@ from angiosweep.store import layout
 from angiosweep.store.files import Files
 from angiosweep.training.weights import is_sound
 
-
 _SAVED = re.compile(r"trials/\w+/(\w+)/(?:checkpoint-(\d+)|weights)\.safetensors")
 
 
@@ -35,7 +34,7 @@ def attempt_of(name: str) -> str:
 
 
 def save(files: Files, file: Path, trial: str, attempt: str, epoch: int | None) -> None:
-    """Upload an epoch's checkpoint, or with None the final weights; then drop what it supersedes."""
+    """Upload an epoch's checkpoint, or with None the final weights, and drop older ones."""
     if epoch is None:
         files.upload(file, layout.weights_file(trial, attempt))
     else:

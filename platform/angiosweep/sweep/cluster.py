@@ -1,13 +1,16 @@
 """What the cluster can hold, now and at its largest, and what its other nodes need."""
 
 import math
+import os
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
 import ray
 from ray.autoscaler.sdk import request_resources
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ruamel.yaml import YAML
 
 from angiosweep.errors import UserError
 from angiosweep.store.files import Files, StoreError
@@ -16,6 +19,7 @@ from angiosweep.study.definition import Resources
 from angiosweep.sweep.messages import Job, Work
 
 LOOK_SECONDS = 1.0
+ASK_SECONDS = 30
 CHECK_SECONDS = 120
 UNBOUNDED = 1000  # nodes, for a group whose size the autoscaler does not limit
 
@@ -36,8 +40,8 @@ def room(nodes: Iterable[Mapping[str, float]], resources: Resources) -> int:
 class Cluster:
     def __init__(self, job: Job, files: Files) -> None:
         self.job, self.files, self.resources = job, files, job.resources
-        self.growth = _largest()
-        self.asked = 0
+        self.growth = _largest(self.resources)
+        self.asked, self._asked_at = 0, 0.0
         self._nodes: dict[str, Mapping[str, float]] = {}
         self._looked = -math.inf
         self._staged: set[str] = set()
@@ -75,17 +79,24 @@ class Cluster:
         )
 
     def ask_for(self, trials: int) -> None:
-        """Have the autoscaler, if there is one, make room for this many trials."""
+        """Have the autoscaler, if there is one, make room for this many trials.
+
+        It holds one request for the whole cluster, which another job may replace: hence repeats.
+        """
         limit = self.resources.max_concurrent or trials
         trials = min(trials, limit, room(self.growth, self.resources))
-        if trials != self.asked:
-            whole = {name: math.ceil(amount) for name, amount in self.resources.bundle.items()}
-            together = math.floor(1 / (self.resources.gpus_per_worker or 1) + 1e-9)
-            whole["CPU"] *= together
-            request_resources(
-                bundles=[whole] * math.ceil(trials * self.resources.workers / together)
-            )
-            self.asked = trials
+        if trials != self.asked or (trials and time.monotonic() - self._asked_at > ASK_SECONDS):
+            request_resources(bundles=self._bundles(trials * self.resources.workers))
+            self.asked, self._asked_at = trials, time.monotonic()
+
+    def _bundles(self, workers: int) -> list[dict[str, int]]:
+        """Requests take whole numbers, so workers that can share a GPU are asked for together."""
+        gpus, cpus = self.resources.gpus_per_worker, self.resources.cpus_per_worker
+        if not gpus or not workers:
+            return [{"CPU": cpus}] * workers
+        one_gpu = [{"GPU": 1, "CPU": n["CPU"] // n["GPU"]} for n in self.growth if n.get("GPU")]
+        sharing = max(1, *(room([node], replace(self.resources, workers=1)) for node in one_gpu))
+        return [{"CPU": cpus * sharing, "GPU": 1}] * math.ceil(workers / sharing)
 
     def check_store(self) -> None:
         """Every other node writes a file, and the driver must be able to read it."""
@@ -128,13 +139,19 @@ class Cluster:
             self._staged.add(key)
 
 
-def _largest() -> list[Mapping[str, float]]:
+def _largest(resources: Resources) -> list[Mapping[str, float]]:
     """The nodes of the cluster at its largest; none if it has no autoscaler."""
-    config: Any = ray._private.state.state.get_cluster_config()
+    if "--no-monitor" in os.environ.get("KUBERAY_GEN_RAY_START_CMD", ""):
+        return [resources.bundle | {"GPU": 1}] * UNBOUNDED  # KubeRay's does not tell its limits
+    launched = Path.home() / "ray_bootstrap_config.yaml"  # what `ray up` leaves on the head
+    config = YAML(typ="safe").load(launched) if launched.is_file() else {}
     return [
-        dict(group.resources)
-        for group in (config.node_group_configs if config else ())
-        for _ in range(UNBOUNDED if group.max_count < 0 else min(group.max_count, UNBOUNDED))
+        {"CPU": 0, **kind.get("resources", {})}
+        for name, kind in config.get("available_node_types", {}).items()
+        for _ in range(
+            (name == config.get("head_node_type"))
+            + min(kind.get("max_workers", UNBOUNDED), config.get("max_workers", UNBOUNDED))
+        )
     ]
 
 

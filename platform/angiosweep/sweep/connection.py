@@ -23,7 +23,7 @@ _WORKER_SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
 }
-_PRIVATE = {
+PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: the node's address is 127.0.0.1
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -68,7 +68,7 @@ def private_ray(dashboard: bool = False, **resources: Any) -> Iterator[None]:
             tempfile.TemporaryDirectory(prefix="angio-", dir="/tmp", ignore_cleanup_errors=True)
         )
         token = os.environ.get("RAY_AUTH_TOKEN", _TOKEN)
-        stack.enter_context(environment({**_PRIVATE, "RAY_AUTH_TOKEN": token}))
+        stack.enter_context(environment({**PRIVATE, "RAY_AUTH_TOKEN": token}))
         import ray
 
         # For a Ray that was imported before its settings were in the environment.
@@ -83,7 +83,7 @@ def private_ray(dashboard: bool = False, **resources: Any) -> Iterator[None]:
             ray.init(
                 "local",
                 include_dashboard=dashboard,
-                dashboard_port=_free_port(),
+                dashboard_port=free_port(),
                 object_store_memory=512 * 2**20,  # images are mapped from disk, never put there
                 _temp_dir=scratch,
                 **options,
@@ -113,7 +113,7 @@ def _options(variables: dict[str, str]) -> dict[str, Any]:
     return {"runtime_env": runtime, "log_to_driver": False, "logging_level": logging.ERROR}
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]

@@ -4,8 +4,9 @@ import math
 import secrets
 import time
 from collections import Counter, deque
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, Self
 
 from angiosweep.errors import UserError
 from angiosweep.store import jobs
@@ -55,14 +56,28 @@ class Dispatcher:
         self.cluster, self.display = cluster, display
         self.files, self.resources = ledger.store.files, ledger.job.resources
         self.tickets: dict[str, _Ticket] = {}
+        self.pulse = jobs.Pulse(self.files, jobs.Heartbeat(ledger.job.run, ledger.study))
         self.ended = 0
         self._held: deque[Work] = deque()  # to try again, or in another job's hands for now
         self._deaths: Counter[str] = Counter()
         self._shared = False
         self._began: float | None = None
         self._trained = 0.0  # in whole trials
-        self._beaten = self._reminded = self._idle_since = time.monotonic()
+        self._reminded = self._idle_since = time.monotonic()
         self._waiting: str | None = None
+
+    def __enter__(self) -> Self:
+        self.pulse.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """However the run ends, and at once: `ray job stop` allows three seconds."""
+        self.cluster.ask_for(0)
+        patience, self.files.patience = self.files.patience, 0
+        with suppress(StoreError):
+            self.pulse.stop()
+            self.ledger.flush()
+        self.files.patience = patience
 
     @property
     def finished(self) -> bool:
@@ -80,7 +95,8 @@ class Dispatcher:
             return None
         work = work if work.trained else replace(work, attempt=secrets.token_hex(6))
         self.tickets[ticket] = _Ticket(work)
-        self.beat()
+        self.pulse.update(trials=tuple(each.work.trial for each in self.tickets.values()))
+        self.pulse.beat()
         self.cluster.stage(work)
         return work
 
@@ -98,14 +114,7 @@ class Dispatcher:
         self.ledger.flush(now=False)
         self.cluster.ask_for(len(self.tickets) + len(self._held) + self.source.left)
         self._mind_the_wait()
-        if time.monotonic() - self._beaten > jobs.BEAT_SECONDS:
-            self.beat()
-
-    def beat(self) -> None:
-        trials = tuple(ticket.work.trial for ticket in self.tickets.values())
-        run, study = self.ledger.job.run, self.ledger.study
-        jobs.beat(self.files, jobs.Heartbeat(run, study, trials, self._eta(), self._waiting))
-        self._beaten = time.monotonic()
+        self.pulse.update(eta_seconds=self._eta(), waiting=self._waiting)
 
     def _choose(self) -> Work | None:
         others = [job for job in jobs.heartbeats(self.files, self.ledger.job.run) if job.alive]
@@ -166,9 +175,7 @@ class Dispatcher:
                 self.display.end(work, f"{facts['error'].splitlines()[0]}; trying again")
                 return
         if ended.state == "diverged":
-            facts["error"] = (
-                f"the loss or a weight became NaN or infinite in epoch {ticket.epochs + 1}"
-            )
+            facts["error"] = f"a loss or weight was NaN or infinite in epoch {ticket.epochs + 1}"
         self.ledger.results(work, ended)
         row = {"state": ended.state, **facts}
         if not work.trained:
@@ -203,9 +210,7 @@ class Dispatcher:
         if self._shared and capacity and not self.tickets:
             self._idle_since, self._waiting = now, "for trials that another job is running"
         else:
-            self._waiting = (
-                f"for {self.cluster.needs}; the cluster has room for {capacity} trial(s)"
-            )
+            self._waiting = f"for {self.cluster.needs}; there is room for {capacity} trial(s)"
         if now - self._idle_since > 60 * self.resources.wait_minutes:
             raise UserError(
                 f"gave up after {self.resources.wait_minutes:g} minutes of waiting {self._waiting}. "

@@ -64,7 +64,7 @@ class Ledger:
             self.add("evaluations", evaluation.summary)
 
     def flush(self, now: bool = True) -> None:
-        """Write what has gathered, completion markers last. Without `now`, at most once a second."""
+        """Write the rows, completion markers last. Without `now`, at most once a second."""
         if not self._rows or not (now or time.monotonic() - self._flushed > FLUSH_SECONDS):
             return
         if not self._flushes and not check_format(self.store.files):

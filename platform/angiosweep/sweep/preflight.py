@@ -11,11 +11,11 @@ from angiosweep.study.plugins import plugin_of
 from angiosweep.training.config import Execution, TrialConfig
 from angiosweep.training.step import split_refusal
 
-MOST_CHECKS = 32
+MOST_CHECKS = 32  # arms; a later one that has such a mistake fails in its own trials
 
 
 def check_models(configs: Mapping[str, TrialConfig], resources: Resources) -> None:
-    """A plug-in that cannot be built is left to fail in its own trials, so the other arms finish."""
+    """A plug-in that cannot be built fails in its own trials, so that the other arms finish."""
     device = "cuda" if resources.gpus_per_worker else "cpu"
     execution = Execution(device, resources.micro_batch, resources.recompute)
     splits = resources.workers > 1 or resources.micro_batch

@@ -4,19 +4,17 @@ import os
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from angiosweep.analysis.summary import summary
 from angiosweep.cache import cache_root
 from angiosweep.data.prepare import prepare
-from angiosweep.data.settings import DataSettings, Source
 from angiosweep.data.splits import Prepared
 from angiosweep.errors import UserError
-from angiosweep.store import jobs, layout
-from angiosweep.store.files import PATIENCE, Files, StoreError
-from angiosweep.store.staging import mirror
+from angiosweep.store import layout
+from angiosweep.store.files import PATIENCE, Files
+from angiosweep.store.mirror import on_disk
 from angiosweep.store.tables import Store
 from angiosweep.study.identity import scoring_id
 from angiosweep.study.load import PathLike, Study, load_study
@@ -72,7 +70,7 @@ def run(
     files = Files(locations.for_writing(store or variable("ANGIOSWEEP_STORE") or "results"))
     layout.check_format(files)
     files.patience = PATIENCE  # only now, so that a wrong address fails at once
-    prepared = prepare(_local(loaded.data))
+    prepared = prepare(on_disk(loaded.data, locations.for_reading))
     job = Job(
         run=secrets.token_hex(6),
         store=files.uri,
@@ -129,32 +127,13 @@ def _run_on_ray(source: dispatch.Source, planner: Planner, ledger: Ledger) -> No
     if cluster.total("GPU") and not job.resources.gpus_per_worker:
         say("Training on CPUs. To use the GPUs, add resources.gpus_per_worker=1, or a fraction.")
     cluster.check_store()
-    files.remove(jobs.job_file(dead.run) for dead in jobs.heartbeats(files) if not dead.alive)
     ledger.flush()
-    try:
-        with Display() as display:
-            run_trials(dispatch.Dispatcher(source, planner, ledger, cluster, display), job)
+    with (
+        Display() as display,
+        dispatch.Dispatcher(source, planner, ledger, cluster, display) as dispatcher,
+    ):
+        run_trials(dispatcher, job)
         ledger.flush()
-    finally:
-        patience, files.patience = files.patience, 0
-        with suppress(StoreError):
-            ledger.flush()
-            files.remove([jobs.job_file(job.run)])
-        files.patience = patience
-        cluster.ask_for(0)
-
-
-def _local(settings: DataSettings) -> DataSettings:
-    """The settings with every set on this machine's disk."""
-
-    def local(path: str | None) -> str | None:
-        if path and "://" in path:
-            return str(mirror(path))
-        return path and locations.for_reading(path)
-
-    sources = [Source(each) if isinstance(each, str) else each for each in settings.external]
-    external = tuple(replace(source, path=local(source.path)) for source in sources)
-    return replace(settings, path=local(settings.path), external=external)
 
 
 def _introduce(study: Study, data: Prepared, job: Job) -> None:

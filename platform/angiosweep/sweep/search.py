@@ -1,4 +1,4 @@
-"""A search as a source of work: each arm's candidates in turn, then its finalists on fresh seeds."""
+"""A search as a source of work: each arm's candidates, then its finalists on fresh seeds."""
 
 from angiosweep.study.load import Study
 from angiosweep.sweep.ablation import Ablation, enrol

@@ -32,13 +32,13 @@ _SETTINGS = {
 }
 
 
-def run_trials(dispatcher: Dispatcher, job: Job, actor: type[TrialActor] = TrialActor) -> None:
+def run_trials(dispatcher: Dispatcher, job: Job) -> None:
     # Ray Train reserves a team's resources itself; the actor that waits for it needs none, and
     # stays on the head, where spot instances cannot take it.
     alone = job.resources.workers == 1
     bundle = job.resources.bundle if alone else {"node:__internal_head__": 0.001}
     trainable = tune.with_resources(
-        tune.with_parameters(actor, job=job), tune.PlacementGroupFactory([bundle])
+        tune.with_parameters(TrialActor, job=job), tune.PlacementGroupFactory([bundle])
     )
     logger = logging.getLogger("ray")
     level = logger.level

@@ -10,7 +10,6 @@ import traceback
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from angiosweep.store import layout
 from angiosweep.store.files import Files, StoreError
@@ -30,15 +29,13 @@ from angiosweep.sweep.messages import (
     Work,
     failure,
 )
-from angiosweep.training import costs, routing, team
+from angiosweep.training import routing, team
 from angiosweep.training.checkpoint import History, read_history
-from angiosweep.training.config import Execution, TrialConfig
+from angiosweep.training.config import Execution
 from angiosweep.training.fit import fit
 from angiosweep.training.predict import predict_masks
 from angiosweep.training.step import build_model
 from angiosweep.training.weights import load_weights
-
-_flops: dict[str, int] = {}  # by recipe
 
 
 def execute(job: Job, work: Work, post: Post) -> Ended:
@@ -110,7 +107,7 @@ def _run(job: Job, work: Work, post: Post, scratch: Path) -> Ended:
         pack = node.local_pack(job, subset.pack)
         masks = predict_masks(model, map(pack.image, subset.indices), config.train, device)
         evaluations.append(evaluate(masks, pack, subset, job, files, work.trial, attempt))
-    return Ended("complete", _costs(model, config, work, device), history.routing, evaluations)
+    return Ended("complete", {}, history.routing, evaluations)
 
 
 def _most_advanced(files: Files, work: Work, target: Path) -> str | None:
@@ -131,6 +128,7 @@ def _facts(history: History, job: Job) -> Row:
     seconds = sum(epoch["seconds"] for epoch in history.epochs)
     devices = team.size() * (job.resources.gpus_per_worker or job.resources.cpus_per_worker)
     return {
+        **history.costs,
         "epochs": len(history.epochs),
         "best_epoch": history.best_epoch or None,
         "best_dice": max((epoch["dice"] for epoch in history.epochs), default=None),
@@ -139,12 +137,6 @@ def _facts(history: History, job: Job) -> Row:
         "seconds": seconds,
         "device_hours": seconds * devices / 3600,
     }
-
-
-def _costs(model: nn.Module, config: TrialConfig, work: Work, device: str) -> Row:
-    if work.recipe.id not in _flops:
-        _flops[work.recipe.id] = costs.count_flops(model, config.train.size, device)
-    return costs.count_parameters(model) | {"flops": _flops[work.recipe.id]}
 
 
 def _device_name(device: str) -> str:

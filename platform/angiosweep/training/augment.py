@@ -16,14 +16,12 @@ ON_VESSEL = 0.5  # the share of crops centred on a vessel
 
 
 def crop(pair: Tensor, mask: np.ndarray, side: int, rng: np.random.Generator) -> Tensor:
-    """A random square. `mask` is the truth at any resolution, to find vessels without the device."""
+    """A random square. `mask` is the truth at any resolution, to find vessels on the host."""
     size = np.array(pair.shape[-2:])
-    room = np.maximum(size - side, 0)
-    corner = rng.integers(room + 1)
+    centre = rng.integers(size)  # drawing the corner instead would rarely show the image's edge
     if rng.random() < ON_VESSEL and len(vessel := np.flatnonzero(mask)):
         centre = np.array(np.unravel_index(rng.choice(vessel), mask.shape)) * size // mask.shape
-        corner = np.clip(centre - side // 2, 0, room)
-    top, left = corner.tolist()
+    top, left = np.clip(centre - side // 2, 0, np.maximum(size - side, 0)).tolist()
     return pad_to(pair[..., top : top + side, left : left + side], side)
 
 

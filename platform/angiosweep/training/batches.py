@@ -32,7 +32,7 @@ class Batches:
         return range(step * self.config.batch_size, (step + 1) * self.config.batch_size)
 
     def load(self, draws: range) -> tuple[Tensor, Tensor]:
-        """Images and masks, `[B, 1, size, size]`. A resized mask holds each pixel's vessel share."""
+        """Images and masks, `[B, 1, size, size]`. A resized mask holds shares of vessel."""
         pairs = torch.cat([self._sample(draw) for draw in draws])
         return pairs[:, :1].contiguous(), pairs[:, 1:].clamp(0, 1)
 

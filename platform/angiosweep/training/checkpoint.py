@@ -16,6 +16,8 @@ class History:
     """What a trial has done so far. It is the metadata of checkpoints and of final weights."""
 
     preprocessing: dict[str, Any]
+    costs: dict[str, int] = field(default_factory=dict)
+    """Parameter counts and FLOPs."""
     epochs: list[dict[str, Any]] = field(default_factory=list)
     best_epoch: int = 0
     routing: list[dict[str, Any]] = field(default_factory=list)

@@ -54,7 +54,7 @@ class TrainConfig:
 @dataclass(frozen=True)
 class TrialConfig:
     model: Any = component("model")
-    train: TrainConfig = TrainConfig()  # noqa: RUF009 - frozen
+    train: TrainConfig = TrainConfig()
 
 
 @dataclass(frozen=True)

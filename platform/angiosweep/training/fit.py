@@ -19,7 +19,7 @@ from angiosweep.training.batches import Batches
 from angiosweep.training.checkpoint import History, load_checkpoint, save_checkpoint
 from angiosweep.training.config import Execution, TrainConfig, TrialConfig
 from angiosweep.training.predict import predict_masks
-from angiosweep.training.step import Stepper, seed_everything
+from angiosweep.training.step import Stepper, seed_everything, without_denormals
 from angiosweep.training.weights import load_own_state, own_state, write_tensors
 
 OnEpoch = Callable[[History, Path], bool]
@@ -33,6 +33,7 @@ class Fitted:
     """In evaluation mode; if complete, with the best epoch's weights."""
 
 
+@without_denormals()
 def fit(
     config: TrialConfig,
     seed: int,
@@ -54,8 +55,12 @@ def fit(
     stepper = Stepper(config, seed, execution)
     model = stepper.model
     batches = Batches(pack, train.indices, config.train, seed, device)
-    fresh = History({"window": pack.window})
-    best, history = load_checkpoint(resume, stepper) if resume else ({}, fresh)
+    if resume:
+        best, history = load_checkpoint(resume, stepper)
+    else:
+        flops = costs.count_flops(model.eval(), config.train.size, device)
+        counts = costs.count_parameters(model) | {"flops": flops}
+        best, history = {}, History({"window": pack.window}, counts)
     for epoch in range(len(history.epochs) + 1, config.train.epochs + 1):
         started = time.perf_counter()
         seed_everything(seed, epoch, team.rank())

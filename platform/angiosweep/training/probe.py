@@ -11,9 +11,10 @@ from angiosweep.training import costs
 from angiosweep.training.batches import Batches
 from angiosweep.training.config import Execution, TrialConfig
 from angiosweep.training.predict import predict_masks
-from angiosweep.training.step import Stepper
+from angiosweep.training.step import Stepper, without_denormals
 
 
+@without_denormals()
 def probe(
     config: TrialConfig, pack: Pack, train: Subset, val: Subset, execution: Execution
 ) -> dict[str, Any]:

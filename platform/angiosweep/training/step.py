@@ -2,7 +2,8 @@
 
 import math
 import random
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -27,9 +28,18 @@ def seed_everything(*key: int) -> None:
         torch.cuda.manual_seed_all(seed)
 
 
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Zero-initialised experts make denormal numbers, which are slow on a CPU."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def build_model(config: TrialConfig, seed: int, device: str) -> nn.Module:
     """A new model, the same for one seed whatever ran in this process before."""
-    torch.set_flush_denormal(True)  # zero-initialised experts make denormals, which are slow
     torch.backends.cudnn.allow_tf32 = False  # fp32 means fp32
     seed_everything(seed)
     return config.model.build(config.train.size).to(device)

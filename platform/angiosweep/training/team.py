@@ -1,4 +1,4 @@
-"""The workers of one trial, through `torch.distributed`. Alone, each function is the obvious one."""
+"""The workers of one trial, through `torch.distributed`. Each function also works alone."""
 
 from typing import Any, TypeVar
 
