@@ -4,6 +4,7 @@ Every process is started here and ended by its id.
 """
 
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -41,6 +42,16 @@ def family(pid: int) -> list[psutil.Process]:
         return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
     except psutil.NoSuchProcess:
         return []
+
+
+def trial_actors(pid: int) -> list[psutil.Process]:
+    """The processes under `pid` that are in the middle of a trial, by the title Ray gives them."""
+    found = []
+    for process in family(pid):
+        with suppress(psutil.Error):
+            if re.match(r"ray::\w+\.train\b", " ".join(process.cmdline())):
+                found.append(process)
+    return found
 
 
 def kill(processes: list[psutil.Process]) -> None:

@@ -1,7 +1,6 @@
 """Studies on one real Ray, which also declares two GPUs that it does not have."""
 
 import os
-import signal
 import threading
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ import angiosweep
 from angiosweep.errors import UserError
 from angiosweep.study.definition import Resources
 from angiosweep.sweep.connection import private_ray
-from benchmarks.rig import wait_for
+from benchmarks.rig import kill, trial_actors, wait_for
 from tests.toys import scores, tiny_moe, toy_study
 
 
@@ -85,17 +84,16 @@ def test_a_pruned_or_failed_team_frees_its_resources(tmp_path, ray):
 
 def test_a_killed_worker_costs_one_epoch(tmp_path, bench):
     study = toy_study(
-        tmp_path, base={"model": {"pause": 0.1, "dropout": 0.2}, "train": {"epochs": 8}}
+        tmp_path, base={"model": {"pause": 0.03, "dropout": 0.2}, "train": {"epochs": 8}}
     )
-    bench.run(base={"model": {"pause": 0.1, "dropout": 0.2}, "train": {"epochs": 8}})
+    bench.run(base={"model": {"pause": 0.03, "dropout": 0.2}, "train": {"epochs": 8}})
     bench.restore()
     store = tmp_path / "disturbed"
 
     def kill_the_worker():
         wait_for(lambda: list(store.glob("trials/*/*/checkpoint-00002.safetensors")), "epoch 2")
-        for process in psutil.Process().children(recursive=True):
-            if process.status() != "zombie" and "TrialActor" in " ".join(process.cmdline()):
-                os.kill(process.pid, signal.SIGKILL)
+        wait_for(lambda: trial_actors(os.getpid()), "the worker")
+        kill(trial_actors(os.getpid()))
 
     threading.Thread(target=kill_the_worker).start()
     assert not angiosweep.run(study, store=store).failures

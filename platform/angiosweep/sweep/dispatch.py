@@ -175,7 +175,7 @@ class Dispatcher:
                 self.display.end(work, f"{facts['error'].splitlines()[0]}; trying again")
                 return
         if ended.state == "diverged":
-            facts["error"] = f"a loss or weight was NaN or infinite in epoch {ticket.epochs + 1}"
+            facts["error"] = f"training reached NaN or infinity in epoch {ticket.epochs + 1}"
         self.ledger.results(work, ended)
         row = {"state": ended.state, **facts}
         if not work.trained:

@@ -2,13 +2,14 @@
 
 import gc
 import threading
+from collections.abc import Callable
 from importlib import import_module
 from queue import SimpleQueue
 from typing import Any
 
 from ray import tune
 
-from angiosweep.sweep.messages import MACHINE, Ended, Job, Progress, Work, failure
+from angiosweep.sweep.messages import MACHINE, Ended, Job, Post, Progress, Work, failure
 
 
 class TrialActor(tune.Trainable):
@@ -20,9 +21,12 @@ class TrialActor(tune.Trainable):
         self.thread: threading.Thread | None = None
         self.waiting = False
         self.reset_config(config)
-        launcher = "distributed" if job.resources.workers > 1 else "worker"
-        self.execute = import_module(f"angiosweep.sweep.{launcher}").execute
+        self.execute = self.launcher()
         gc.freeze()  # so that collecting after each trial passes over the libraries
+
+    def launcher(self) -> Callable[[Job, Work, Post], Ended]:
+        module = "distributed" if self.job.resources.workers > 1 else "worker"
+        return import_module(f"angiosweep.sweep.{module}").execute
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()

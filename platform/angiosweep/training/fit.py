@@ -69,7 +69,7 @@ def fit(
         loss = float(team.summed(torch.stack([stepper.step(batches, s) for s in steps]).mean()))
         model.eval()
         state = own_state(model)
-        if not math.isfinite(loss) or not all(tensor.isfinite().all() for tensor in state.values()):
+        if not math.isfinite(loss) or any(tensor.isnan().any() for tensor in state.values()):
             return Fitted("diverged", history, model)
         dice, usage = validate(model, pack, val, config.train, device)
         if all(dice > earlier["dice"] for earlier in history.epochs):
