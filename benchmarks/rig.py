@@ -153,38 +153,42 @@ class RayNodes:
     def start_head(self, cpus: int, cwd: Path = ROOT) -> subprocess.Popen:
         ports = [f"--port={self.port}", f"--dashboard-port={self.dashboard}"]
         own = [f"--temp-dir={self.folder}/ray", f"--ray-client-server-port={free_port()}"]
-        return self._start(["--head", *ports, *own, f"--num-cpus={cpus}"], cwd, {})
+        ports += ["--min-worker-port=0", "--max-worker-port=0"]
+        ports += [f"--dashboard-agent-listen-port={free_port()}"]
+        own += [f"--num-cpus={cpus}", "--object-store-memory=200000000"]
+        return self._start([BIN / "ray", "start", "--head", "--block", *ports, *own], cwd, {})
 
     def add_node(self, cpus: int) -> subprocess.Popen:
         """It has no copy of the model hub's cache."""
         offline = {"HF_HOME": str(self.folder / "no-hub"), "HF_HUB_OFFLINE": "1"}
-        return self._start(
-            [f"--address=127.0.0.1:{self.port}", f"--num-cpus={cpus}"], None, offline
-        )
+        script = ROOT / "benchmarks/rig_node.py"
+        command = [sys.executable, "-P", script, f"127.0.0.1:{self.port}", str(cpus)]
+        return self._start(command, None, offline)
 
     def ray(self, *arguments: object, cwd: Path = ROOT) -> subprocess.CompletedProcess:
         command = [BIN / "ray", *map(str, arguments)]
         return subprocess.run(command, env=self.env, cwd=cwd, capture_output=True, text=True)
 
-    def _start(self, options: list[str], cwd: Path | None, env: dict[str, str]) -> subprocess.Popen:
+    def _start(self, command: list, cwd: Path | None, env: dict[str, str]) -> subprocess.Popen:
         home = self.folder / f"node{len(self.processes)}"
         home.mkdir()
         # Without this file a head asks the clouds' metadata addresses where it is.
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         own = {"HOME": str(home), "ANGIOSWEEP_CACHE": str(home / "cache"), "TMPDIR": str(home)}
-        options += ["--min-worker-port=0", "--max-worker-port=0", "--object-store-memory=200000000"]
-        options += [f"--dashboard-agent-listen-port={free_port()}"]
         log = home / "ray.log"
         with log.open("wb") as file:
             process = subprocess.Popen(
-                [BIN / "ray", "start", "--block", *options],
+                command,
                 env=self.env | own | env | {"PYTHONUNBUFFERED": "1"},
                 cwd=cwd or home,
                 stdout=file,
                 stderr=file,
             )
         self.processes.append(process)
-        wait_for(lambda: "--block" in log.read_text() or process.poll() is not None, "a Ray node")
+        wait_for(
+            lambda: "Ray runtime started" in log.read_text() or process.poll() is not None,
+            "a Ray node",
+        )
         if process.poll() is not None:
             raise RuntimeError(log.read_text())
         return process

@@ -120,7 +120,8 @@ class Files:
 
         for _ in range(3):  # another job may tidy the folder away while this one writes
             with suppress(FileNotFoundError):
-                return self._try((lambda: put(path)) if self.remote else put_whole)
+                self._try((lambda: put(path)) if self.remote else put_whole)
+                return
         raise StoreError(f"cannot write to {self.uri}: its bucket or folder does not exist")
 
     def _try(self, operation: Callable[[], T]) -> T:

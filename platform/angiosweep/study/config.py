@@ -3,7 +3,7 @@
 import dataclasses
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
@@ -14,6 +14,8 @@ from angiosweep.models.registry import Kind, lookup
 from angiosweep.training.config import TrialConfig
 
 T = TypeVar("T")
+
+hints: Callable[[Any], dict[str, Any]] = cache(typing.get_type_hints)
 
 
 class SettingError(UserError):
@@ -63,7 +65,7 @@ def parse(settings: type[T], values: Any, key: str = "", check: bool = True) -> 
         parsed = settings(**given)
     except ValueError as error:
         raise Conflict(key, str(error)) from None
-    for name in blank - getattr(parsed, "unused", set)():
+    for name in blank - unused_in(parsed):
         if fields[name].default_factory is dataclasses.MISSING:  # a section may be left empty
             raise SettingError(_join(key, name), "has no value")
     return parsed
@@ -77,7 +79,7 @@ def canonical(settings: Any) -> Any:
         return {key: canonical(item) for key, item in settings.items()}
     if not dataclasses.is_dataclass(settings):
         return settings
-    unused = getattr(settings, "unused", set)()
+    unused = unused_in(settings)
     fields = {field.name: field for field in dataclasses.fields(settings)}
     values = {"name": settings.name} if hasattr(settings, "name") else {}
     for name in fields:
@@ -93,7 +95,7 @@ def canonical(settings: Any) -> Any:
 def parts_of(settings: Any, key: str = "") -> dict[str, Any]:
     """The settings objects in effect in a config, itself included, by dotted key."""
     found = {key: settings}
-    unused = getattr(settings, "unused", set)()
+    unused = unused_in(settings)
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)
         if dataclasses.is_dataclass(value) and field.name not in unused:
@@ -101,9 +103,8 @@ def parts_of(settings: Any, key: str = "") -> dict[str, Any]:
     return found
 
 
-@cache
-def hints(settings: type) -> dict[str, Any]:
-    return typing.get_type_hints(settings)
+def unused_in(settings: Any) -> set[str]:
+    return set(settings.unused()) if hasattr(settings, "unused") else set()
 
 
 def _value(hint: Any, kind: Kind | None, value: Any, key: str, check: bool) -> Any:

@@ -63,7 +63,7 @@ def load_study(
         layers.append(Layer("--data", anchored({"data": {"path": os.fspath(data)}}, Path())))
     try:
         definition = _definition(
-            layers, anchored(list(map(os.fspath, external)), Path(), "external")
+            layers, anchored([os.fspath(path) for path in external], Path(), "external")
         )
         if definition.needs_real_data and definition.data.path is None:
             raise UserError(

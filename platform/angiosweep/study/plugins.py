@@ -26,7 +26,7 @@ class Plugin:
 
 
 def read_plugins(paths: Iterable[str]) -> tuple[Plugin, ...]:
-    plugins = []
+    plugins: list[Plugin] = []
     for path in map(Path, dict.fromkeys(paths)):
         if not path.is_file():
             raise UserError(f"the plug-in {path} does not exist")

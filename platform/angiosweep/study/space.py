@@ -10,7 +10,7 @@ from itertools import combinations
 from typing import Any, Protocol
 
 from angiosweep.errors import suggest
-from angiosweep.study.config import Conflict, SettingError, hints, parse, parts_of
+from angiosweep.study.config import Conflict, SettingError, hints, parse, parts_of, unused_in
 from angiosweep.study.merging import with_settings
 from angiosweep.training.config import TrialConfig
 
@@ -77,7 +77,7 @@ def settings_in(values: Mapping[str, Any]) -> dict[str, tuple[Any, Any, bool]]:
     """By dotted key: each setting's value and type, and whether it has an effect."""
     found = {}
     for prefix, part in parts_of(parse(TrialConfig, values, check=False)).items():
-        unused = getattr(part, "unused", set)()
+        unused = unused_in(part)
         if prefix and hasattr(part, "name"):
             found[f"{prefix}.name"] = (part.name, str, True)
         for field in dataclasses.fields(part):

@@ -62,7 +62,7 @@ class ArmSearch:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.optuna = optuna.create_study(
             study_name=name,
-            directions=["maximize", *["minimize"] * (len(self.objectives) - 1)],
+            directions=["maximize" if each == "dice" else "minimize" for each in self.objectives],
             sampler=make_sampler(study.sampler, len(history)),
             pruner=make_pruner(study.pruner),
         )

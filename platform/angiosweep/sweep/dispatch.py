@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol, Self
 
+from angiosweep.analysis.status import duration
 from angiosweep.errors import UserError
 from angiosweep.store import jobs
 from angiosweep.store.files import StoreError
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
     from angiosweep.sweep.cluster import Cluster
 
 MOST_DEATHS = 5  # in a row, with no epoch gained
-REMIND_SECONDS = 60
+# A wait is mentioned after this long with no room, or with workers starting, and then repeatedly.
+QUIET_SECONDS, START_SECONDS, REMIND_SECONDS = 5, 45, 60
 
 
 class Source(Protocol):
@@ -63,7 +65,7 @@ class Dispatcher:
         self._shared = False
         self._began: float | None = None
         self._trained = 0.0  # in whole trials
-        self._reminded = self._idle_since = time.monotonic()
+        self._reminded, self._idle_since = -math.inf, time.monotonic()
         self._waiting: str | None = None
 
     def __enter__(self) -> Self:
@@ -206,18 +208,20 @@ class Dispatcher:
         if self.finished or any(ticket.started for ticket in self.tickets.values()):
             self._idle_since = now
             return
-        capacity = self.cluster.capacity
+        waited, capacity = now - self._idle_since, self.cluster.capacity
+        if waited < (START_SECONDS if self.tickets else QUIET_SECONDS):
+            return
         if self._shared and capacity and not self.tickets:
-            self._idle_since, self._waiting = now, "for trials that another job is running"
+            self._waiting = "for trials that another job is running"
+            self._idle_since = now - QUIET_SECONDS  # it is making progress, so no limit applies
         else:
             self._waiting = f"for {self.cluster.needs}; there is room for {capacity} trial(s)"
-        if now - self._idle_since > 60 * self.resources.wait_minutes:
-            raise UserError(
-                f"gave up after {self.resources.wait_minutes:g} minutes of waiting {self._waiting}. "
-                "Check the cluster, or raise resources.wait_minutes; the same command resumes."
-            )
-        overdue = now - self._idle_since > REMIND_SECONDS or not self.tickets
-        if overdue and now - self._reminded > min(REMIND_SECONDS, 5 + now - self._idle_since) / 2:
+            if waited > 60 * self.resources.wait_minutes:
+                raise UserError(
+                    f"gave up after {duration(waited)} of waiting {self._waiting}. Check the "
+                    "cluster, or raise resources.wait_minutes; the same command resumes."
+                )
+        if now - self._reminded > REMIND_SECONDS:
             self._reminded = now
             say(f"Waiting {self._waiting}.")
 

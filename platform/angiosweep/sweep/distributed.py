@@ -20,6 +20,8 @@ from angiosweep.sweep.messages import MACHINE, Ended, Job, Post, Progress, Work,
 from angiosweep.sweep.node import node_id
 from angiosweep.training import team
 
+NO_RETRIES: dict[str, Any] = {"max_failures": 0, "controller_failure_limit": 0}
+
 
 def execute(job: Job, work: Work, post: Post) -> Ended:
     """Returns once Train has given its workers' resources back."""
@@ -40,7 +42,7 @@ def execute(job: Job, work: Work, post: Post) -> Ended:
             run_config=RunConfig(
                 name=work.attempt,
                 storage_path=scratch,
-                failure_config=FailureConfig(max_failures=0, controller_failure_limit=0),
+                failure_config=FailureConfig(**NO_RETRIES),
             ),
         )
         fitting = pool.submit(trainer.fit)

@@ -66,7 +66,7 @@ def dry_ablation(members: Members, planner: Planner) -> DryRun:
         for arm, planned in members
     ]
     distinct = {row["trial"]: row for row in trials}.values()
-    counts = Counter(row["arm"] for row in distinct if row["action"] in TRAINS)
+    counts = Counter(str(row["arm"]) for row in distinct if row["action"] in TRAINS)
     configs = {arm.name: arm.config for arm, _ in members if arm.config}
     return _probed(trials, {arm: (configs[arm], n) for arm, n in counts.items()}, planner.job)
 
