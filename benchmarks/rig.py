@@ -163,6 +163,7 @@ class RayNodes:
         offline = {"HF_HOME": str(self.folder / "no-hub"), "HF_HUB_OFFLINE": "1"}
         script = ROOT / "benchmarks/rig_node.py"
         command = [sys.executable, "-P", script, f"127.0.0.1:{self.port}", str(cpus)]
+        command.append(self.folder / f"ray{len(self.processes)}")
         return self._start(command, None, offline)
 
     def ray(self, *arguments: object, cwd: Path = ROOT) -> subprocess.CompletedProcess:

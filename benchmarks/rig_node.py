@@ -9,12 +9,13 @@ import sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-address, cpus = sys.argv[1:]
+address, cpus, folder = sys.argv[1:]
 parameters = RayParams(
     gcs_address=address,
     node_ip_address="127.0.0.1",
     num_cpus=int(cpus),
     num_gpus=0,
+    temp_dir=folder,
     object_store_memory=200_000_000,
     min_worker_port=0,
     max_worker_port=0,

@@ -13,8 +13,7 @@ import angiosweep
 from angiosweep.data.load import load_pack
 from angiosweep.data.settings import DataSettings, PhantomSettings
 from angiosweep.study.merging import merge
-from angiosweep.sweep import dispatch, run, worker
-from angiosweep.sweep.progress import Display
+from angiosweep.sweep import run, worker
 
 PLUGIN = """
 import time
@@ -94,8 +93,9 @@ class Bench:
         self.epochs = []  # (trial, epoch) for each that was really trained
         self.die_after = None
         self.restore = monkeypatch.undo
-        monkeypatch.setattr(run, "connected", lambda dashboard: nullcontext())
-        monkeypatch.setattr(run, "_run_on_ray", self._loop)
+        nothing = lambda *_: None  # noqa: E731
+        cluster = SimpleNamespace(capacity=1, queue=0, stage=nothing, ask_for=nothing, needs="")
+        monkeypatch.setattr(run, "_launcher", lambda ledger: nullcontext((cluster, self._loop)))
 
     def run(self, *overrides, options=None, **changes):
         study = toy_study(self.folder, **changes)
@@ -104,19 +104,15 @@ class Bench:
     def table(self, name):
         return getattr(angiosweep.open_store(self.store), name).collect()
 
-    def _loop(self, source, planner, ledger):
-        nothing = lambda *_: None  # noqa: E731
-        cluster = SimpleNamespace(capacity=1, stage=nothing, ask_for=nothing, needs="a core")
+    def _loop(self, dispatcher):
         deadline = time.monotonic() + 60
-        ledger.flush()
-        with dispatch.Dispatcher(source, planner, ledger, cluster, Display()) as dispatcher:
-            while not dispatcher.finished:
-                assert time.monotonic() < deadline
-                if work := dispatcher.take("ticket"):
-                    ended = worker.execute(ledger.job, work, self._post(dispatcher, work))
-                    if "ticket" in dispatcher.tickets:
-                        dispatcher.receive("ticket", ended)
-                ledger.flush()
+        while not dispatcher.finished:
+            assert time.monotonic() < deadline
+            if work := dispatcher.take("ticket"):
+                ended = worker.execute(dispatcher.ledger.job, work, self._post(dispatcher, work))
+                if "ticket" in dispatcher.tickets:
+                    dispatcher.receive("ticket", ended)
+            dispatcher.ledger.flush()
 
     def _post(self, dispatcher, work):
         def post(progress):

@@ -21,6 +21,7 @@ from angiosweep.sweep.messages import Job, Work
 LOOK_SECONDS = 1.0
 ASK_SECONDS = 30
 CHECK_SECONDS = 120
+WORKER_MEMORY = 2**30  # bytes that even a small trial's process takes
 UNBOUNDED = 1000  # nodes, for a group whose size the autoscaler does not limit
 
 
@@ -55,10 +56,19 @@ class Cluster:
 
     @property
     def capacity(self) -> int:
-        """Trials at once, now."""
-        return min(
-            room(self.nodes.values(), self.resources), self.resources.max_concurrent or 10**9
+        """Trials at once, now. A machine with many cores may lack the memory to use them all."""
+        nodes, resources = self.nodes.values(), self.resources
+        fit = (
+            sum(node.get("memory", math.inf) / WORKER_MEMORY for node in nodes) / resources.workers
         )
+        return int(min(room(nodes, resources), resources.max_concurrent or max(1, fit)))
+
+    @property
+    def queue(self) -> int:
+        """Trials to leave waiting in Tune, which keeps an actor warm only if one is."""
+        capacity = self.capacity
+        held_back = capacity < room(self.nodes.values(), self.resources)
+        return 0 if held_back or self.resources.workers > 1 else math.ceil(capacity / 4)
 
     @property
     def needs(self) -> str:

@@ -79,6 +79,8 @@ def private_ray(dashboard: bool = False, **resources: Any) -> Iterator[None]:
         # Unless its home holds this file, a head asks the clouds' metadata addresses where it is.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         options = _options({"HOME": str(Path.home())})
+        if sys.platform == "linux" and len(allowed := os.sched_getaffinity(0)) != os.cpu_count():
+            resources.setdefault("num_cpus", len(allowed))  # as under Slurm; Ray would count all
         with environment({"HOME": scratch}):
             ray.init(
                 "local",

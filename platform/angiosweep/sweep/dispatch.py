@@ -87,10 +87,7 @@ class Dispatcher:
 
     def take(self, ticket: str) -> Work | None:
         """The next trial, if there is room for one."""
-        capacity = self.cluster.capacity
-        # A trial that waits in Tune's queue keeps the next free actor warm.
-        queued = self.resources.workers == 1 and not self.resources.max_concurrent
-        if len(self.tickets) >= capacity + (math.ceil(capacity / 4) if queued else 0):
+        if len(self.tickets) >= self.cluster.capacity + self.cluster.queue:
             return None
         work = self._choose() if self._held or self.source.left else None
         if work is None:

@@ -3,8 +3,10 @@
 import os
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from angiosweep.analysis.summary import summary
@@ -29,6 +31,7 @@ from angiosweep.sweep.plan import Planner
 from angiosweep.sweep.preflight import check_models
 from angiosweep.sweep.progress import Display, say
 from angiosweep.sweep.provenance import run_row
+from angiosweep.training.config import TrialConfig
 
 
 @dataclass(frozen=True)
@@ -85,55 +88,85 @@ def run(
     planner = Planner(Store(files), job, loaded.name, accept_old, retry_failed)
     ledger = Ledger(planner.store, job, loaded.name)
     ledger.add("runs", run_row(loaded, prepared, job.scoring))
-    source: dispatch.Source
     if loaded.is_search:
-        from angiosweep.sweep.search import Search  # Optuna takes a second to import
-
-        source = Search(loaded, planner, ledger)
-        check_models({arm.name: arm.sample for arm in source.arms}, job.resources)
-        if dry_run:
-            return dry_search(source)
+        outcome = _search(loaded, planner, ledger, dry_run)
     else:
-        members = plan_ablation(loaded, planner)
-        members += [(a, p) for a in loaded.arms if a.predictions for p in plan_imported(a, planner)]
-        training = [(a.name, a.config) for a, p in members if a.config and p.action in TRAINS]
-        check_models(dict(training), job.resources)
-        if dry_run:
-            return dry_ablation(members, planner)
-        _announce(members, planner)
-        mine = members[shard[0] :: shard[1]]
-        source = Ablation(planned for arm, planned in mine if arm.config)
-        for arm, planned in members:
-            enrol(ledger, arm.name, planned, params=arm.params)
-        for arm, planned in mine:
-            if arm.predictions and planned.pending:
-                score_imported(arm, planned, ledger)
-    if source.left:
-        with connected(dashboard=job.resources.workers > 1):
-            _run_on_ray(source, planner, ledger)
+        outcome = _ablation(loaded, planner, ledger, dry_run, shard)
+    if isinstance(outcome, DryRun):
+        return outcome
     ledger.close()
-    return Result(planner.store, loaded.name, job.run, source.failures)
+    return Result(planner.store, loaded.name, job.run, outcome.failures)
 
 
-def _run_on_ray(source: dispatch.Source, planner: Planner, ledger: Ledger) -> None:
-    # Ray reads some settings when it is imported, and `connected` has only now made them.
-    from angiosweep.sweep.cluster import Cluster
-    from angiosweep.sweep.node import node_id
-    from angiosweep.sweep.tuning import run_trials
+def _search(
+    study: Study, planner: Planner, ledger: Ledger, dry_run: bool
+) -> DryRun | dispatch.Source:
+    from angiosweep.sweep.search import Search  # Optuna takes a second to import
 
-    job, files = replace(ledger.job, driver_node=node_id()), ledger.store.files
-    cluster = Cluster(job, files)
-    cluster.refuse_the_impossible()
-    if cluster.total("GPU") and not job.resources.gpus_per_worker:
-        say("Training on CPUs. To use the GPUs, add resources.gpus_per_worker=1, or a fraction.")
-    cluster.check_store()
-    ledger.flush()
-    with (
-        Display() as display,
-        dispatch.Dispatcher(source, planner, ledger, cluster, display) as dispatcher,
-    ):
-        run_trials(dispatcher, job)
+    search = Search(study, planner, ledger)
+    configs = {arm.name: arm.sample for arm in search.arms}
+    if dry_run:
+        check_models(configs, ledger.job.resources)
+        return dry_search(search)
+    _work_through(search, configs, planner, ledger)
+    return search
+
+
+def _ablation(
+    study: Study, planner: Planner, ledger: Ledger, dry_run: bool, shard: tuple[int, int]
+) -> DryRun | dispatch.Source:
+    members = plan_ablation(study, planner)
+    members += [(a, p) for a in study.arms if a.predictions for p in plan_imported(a, planner)]
+    configs = {a.name: a.config for a, p in members if a.config and p.action in TRAINS}
+    if dry_run:
+        check_models(configs, ledger.job.resources)
+        return dry_ablation(members, planner)
+    _announce(members, planner)
+    for arm, planned in members:
+        enrol(ledger, arm.name, planned, params=arm.params)
+    mine = members[shard[0] :: shard[1]]
+    ablation = Ablation(planned for arm, planned in mine if arm.config)
+    _work_through(ablation, configs, planner, ledger)
+    for arm, planned in mine:
+        if arm.predictions and planned.pending:
+            score_imported(arm, planned, ledger)
+    return ablation
+
+
+def _work_through(
+    source: dispatch.Source, configs: Mapping[str, TrialConfig], planner: Planner, ledger: Ledger
+) -> None:
+    """Nothing is written to the store until the cluster and the models have passed their checks."""
+    if not source.left:
+        return
+    with _launcher(ledger) as (cluster, run_trials):
+        check_models(configs, ledger.job.resources)
         ledger.flush()
+        with (
+            Display() as display,
+            dispatch.Dispatcher(source, planner, ledger, cluster, display) as dispatcher,
+        ):
+            run_trials(dispatcher)
+            ledger.flush()
+
+
+@contextmanager
+def _launcher(ledger: Ledger) -> Iterator[tuple[Any, Callable[[dispatch.Dispatcher], None]]]:
+    """A cluster that can hold the job's trials, and the function that runs them there."""
+    resources = ledger.job.resources
+    with connected(dashboard=resources.workers > 1):
+        # Ray reads some settings when it is imported, and `connected` has only now made them.
+        from angiosweep.sweep.cluster import Cluster
+        from angiosweep.sweep.node import node_id
+        from angiosweep.sweep.tuning import run_trials
+
+        job = replace(ledger.job, driver_node=node_id())
+        cluster = Cluster(job, ledger.store.files)
+        cluster.refuse_the_impossible()
+        if cluster.total("GPU") and not resources.gpus_per_worker:
+            say("Training on CPUs. To use the GPUs, add resources.gpus_per_worker=1, or 0.25.")
+        cluster.check_store()
+        yield cluster, partial(run_trials, job=job)
 
 
 def _introduce(study: Study, data: Prepared, job: Job) -> None:
