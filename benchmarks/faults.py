@@ -18,13 +18,14 @@ from pathlib import Path
 import polars as pl
 
 import angiosweep
+from angiosweep.sweep.connection import private_ray
 from benchmarks.rig import BUCKET, end, kill, ray_nodes, s3_server, trial_actors, wait_for
 from tests.toys import scores, toy_study
 
 SEED = 0
 KINDS = ("worker", "node", "driver", "server")
 STUDY = {
-    "base": {"model": {"pause": 0.03, "dropout": 0.2}, "train": {"epochs": 5, "augment": "full"}},
+    "base": {"model": {"pause": 0.07, "dropout": 0.2}, "train": {"epochs": 5, "augment": "full"}},
     "arms": {"plain": {}, "normed": {"model": {"batch_norm": True}}},
 }
 
@@ -45,7 +46,7 @@ def main(weed: str, faults: int = 20) -> None:
             "-m",
             "angiosweep",
             "run",
-            toy_study(scratch, seeds=2 * faults, **STUDY),
+            toy_study(scratch, seeds=3 * faults, **STUDY),
         ]
         rig.start_head(0)
         nodes = [rig.add_node(1), rig.add_node(1)]
@@ -87,14 +88,15 @@ def main(weed: str, faults: int = 20) -> None:
                 time.sleep(rng.uniform(0, 3))
                 server.start()
         assert driver.wait() == 0, log.read_text()[-2000:]
-        assert drive(f"s3://{BUCKET}/undisturbed").wait() == 0, log.read_text()[-2000:]
+        with private_ray(num_cpus=6):  # the trials mostly sleep
+            angiosweep.run(command[-1], store=Path(scratch, "undisturbed"))
 
         store = angiosweep.open_store(uri)
         rows = store.scan("trials").collect()
         markers = rows.filter(state="complete")
         assert seen.items() <= dict(markers["trial", "attempt"].rows()).items()
-        assert markers.height == markers["trial"].n_unique() == 4 * faults, "lost or counted twice"
-        assert scores(uri).equals(scores(f"s3://{BUCKET}/undisturbed")), "the scores differ"
+        assert markers.height == markers["trial"].n_unique() == 6 * faults, "lost or counted twice"
+        assert scores(uri).equals(scores(Path(scratch, "undisturbed"))), "the scores differ"
         # An epoch that an attempt took over from a checkpoint has its first attempt's seconds.
         runs = store.scan("epochs").group_by("trial", "epoch").agg(pl.col("seconds").n_unique())
         again = runs.filter(pl.col("seconds") > 1).collect().height

@@ -1,4 +1,3 @@
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -6,40 +5,18 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import load_file
 from torch.nn import functional as F
 
 from angiosweep.data.load import packed
-from angiosweep.data.prepare import prepare
-from angiosweep.data.settings import DataSettings
-from angiosweep.study.config import parse, parse_config
-from angiosweep.study.merging import merge
 from angiosweep.training.batches import Batches
 from angiosweep.training.config import Execution, TrainConfig
-from angiosweep.training.fit import fit
 from angiosweep.training.onednn import OneDnnLinear
 from angiosweep.training.predict import predict_masks
 from angiosweep.training.step import learning_rate
 from angiosweep.training.weights import is_sound
-from tests.toys import DATA, TRAIN, tiny_moe
+from tests.toys import TRAIN
 
 TRANSCC = {"name": "transcc", "width": 16, "depth": 4, "heads": 2, "decoder_width": 2}
-
-
-@pytest.fixture(scope="module")
-def fold():
-    return prepare(parse(DataSettings, DATA)).folds[0]
-
-
-@pytest.fixture
-def train(fold, tmp_path, tiny_weights):
-    def run(changes=None, seed=1, **options):
-        config = parse_config(merge(tiny_moe(tiny_weights), changes or {}))
-        file = tmp_path / "state.safetensors"
-        fitted = fit(config, seed, packed(fold.train.pack), fold.train, fold.val, file, **options)
-        return fitted, load_file(shutil.copy(file, tmp_path / f"{len(list(tmp_path.iterdir()))}"))
-
-    return run
 
 
 @pytest.mark.parametrize("model", [{}, TRANSCC | {"dropout": 0.2}])

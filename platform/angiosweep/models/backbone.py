@@ -1,6 +1,7 @@
 """timm's ViT, DINOv2, DINOv3 and SAM encoders behind one interface: tokens in, tokens out."""
 
 import copy
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,6 +50,23 @@ class Backbone(nn.Module):
         self.width: int = self.encoder.embed_dim
         self.patch: int = self.encoder.patch_embed.patch_size[0]
         self.depth = len(self.encoder.blocks)
+        self.memo: Callable[[Tensor, list[int]], tuple[dict[int, Tensor], Layout]] | None = None
+        """A faster `through`, which training may set."""
+
+    def through(
+        self, image: Tensor, blocks: list[int], start: tuple[int, Tensor, Layout] | None = None
+    ) -> tuple[dict[int, Tensor], Layout]:
+        """The tokens after some blocks, numbered from 1, with 0 for the first block's input.
+
+        `start` is an earlier block's number and output to go on from.
+        """
+        done, tokens, layout = start or (0, *self.embed(image))
+        found = {done: tokens}
+        for number in range(done + 1, blocks[-1] + 1):
+            tokens = self.block(number - 1, tokens, layout)
+            if number in blocks:
+                found[number] = tokens
+        return {number: found[number] for number in blocks}, layout
 
     def embed(self, image: Tensor) -> tuple[Tensor, Layout]:
         """The input of the first block. The image's sides are multiples of the patch."""

@@ -115,6 +115,10 @@ class AdaptedViT(nn.Module):
                 if every_block or number == bounds[stage]
             }
         )
+        # The last block whose output nothing trainable has touched.
+        first = min(map(int, self.adapters), default=depth + 1) - (self.sites == "mlp")
+        self.fixed = depth if self.sites == "taps" or not self.adapters else first
+        self.frozen = settings.frozen
 
     def forward(self, image: Tensor) -> Tensor:
         height, width, patch = *image.shape[-2:], self.backbone.patch
@@ -124,11 +128,16 @@ class AdaptedViT(nn.Module):
 
     def encode(self, image: Tensor) -> list[Tensor]:
         """Each stage's token grid, `[B, H, W, C]`."""
-        tokens, layout = self.backbone.embed(image)
-        grids = []
-        for number in range(1, self.backbone.depth + 1):
+        needed = [*(tap for tap in self.taps if tap < self.fixed), self.fixed]
+        known, layout = ((self.frozen and self.backbone.memo) or self.backbone.through)(
+            image, needed
+        )
+        tokens, grids = known[self.fixed], []
+        for number in sorted({*needed, *range(self.fixed, self.backbone.depth + 1)}):
             adapted = str(number) in self.adapters
-            if adapted and self.sites == "mlp":
+            if number in known:
+                tokens = source = known[number]
+            elif adapted and self.sites == "mlp":
                 tokens, source = self.backbone.block_and_mlp_input(number - 1, tokens, layout)
             else:
                 tokens = source = self.backbone.block(number - 1, tokens, layout)

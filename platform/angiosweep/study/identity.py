@@ -22,6 +22,7 @@ SHARED = (
     "training/batches.py",
     "training/checkpoint.py",
     "training/config.py",
+    "training/features.py",
     "training/fit.py",
     "training/onednn.py",
     "training/predict.py",

@@ -9,6 +9,7 @@ from angiosweep.study.definition import Resources
 from angiosweep.study.matching import skeleton
 from angiosweep.study.plugins import plugin_of
 from angiosweep.training.config import Execution, TrialConfig
+from angiosweep.training.features import limit_bytes
 from angiosweep.training.step import split_refusal
 
 MOST_CHECKS = 32  # arms; a later one that has such a mistake fails in its own trials
@@ -16,6 +17,7 @@ MOST_CHECKS = 32  # arms; a later one that has such a mistake fails in its own t
 
 def check_models(configs: Mapping[str, TrialConfig], resources: Resources) -> None:
     """A plug-in that cannot be built fails in its own trials, so that the other arms finish."""
+    limit_bytes()
     device = "cuda" if resources.gpus_per_worker else "cpu"
     execution = Execution(device, resources.micro_batch, resources.recompute)
     splits = resources.workers > 1 or resources.micro_batch

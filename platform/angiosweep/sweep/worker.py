@@ -32,6 +32,7 @@ from angiosweep.sweep.messages import (
 from angiosweep.training import routing, team
 from angiosweep.training.checkpoint import History, read_history
 from angiosweep.training.config import Execution
+from angiosweep.training.features import reuse_features
 from angiosweep.training.fit import fit
 from angiosweep.training.predict import predict_masks
 from angiosweep.training.step import build_model
@@ -98,6 +99,7 @@ def _run(job: Job, work: Work, post: Post, scratch: Path) -> Ended:
     elif first:
         model = build_model(config, work.seed, device).eval()
         history = History(**load_weights(model, held))
+        reuse_features(model, config.train, device)
         artefacts.drop_checkpoints(files, work.trial)
     else:
         return Ended("complete")

@@ -18,6 +18,7 @@ from angiosweep.training import costs, routing, team
 from angiosweep.training.batches import Batches
 from angiosweep.training.checkpoint import History, load_checkpoint, save_checkpoint
 from angiosweep.training.config import Execution, TrainConfig, TrialConfig
+from angiosweep.training.features import reuse_features
 from angiosweep.training.predict import predict_masks
 from angiosweep.training.step import Stepper, seed_everything, without_denormals
 from angiosweep.training.weights import load_own_state, own_state, write_tensors
@@ -61,6 +62,7 @@ def fit(
         flops = costs.count_flops(model.eval(), config.train.size, device)
         counts = costs.count_parameters(model) | {"flops": flops}
         best, history = {}, History({"window": pack.window}, counts)
+    reuse_features(model, config.train, device)
     for epoch in range(len(history.epochs) + 1, config.train.epochs + 1):
         started = time.perf_counter()
         seed_everything(seed, epoch, team.rank())
