@@ -52,7 +52,7 @@ def main(trials: int = 5000) -> None:
         from angiosweep.sweep import trainable, tuning
 
         class StandIn(trainable.TrialActor):
-            def launcher(self):
+            def launcher(self, job):
                 return stand_in
 
         settings = ["only=[top_k]", f"seeds={trials}", f"base.train.epochs={EPOCHS}"]

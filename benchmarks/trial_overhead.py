@@ -25,7 +25,7 @@ def main() -> None:
     with private_ray(dashboard=True), tempfile.TemporaryDirectory() as store:
         settings = [*SMALL, f"seeds={TRIALS}", "resources.max_concurrent=1"]
         trials = angiosweep.run("moe_ablation", settings, store=store).store.trials.sort("created")
-        ends, epochs = trials.collect()["created", "seconds"]
+        ends, epochs, memory = trials.collect()["created", "seconds", "peak_memory"]
         overheads = (ends.diff().dt.total_microseconds() / 1e6 - epochs)[1:].to_list()
 
         study = load_study("moe_ablation", SMALL)
@@ -35,7 +35,8 @@ def main() -> None:
         peer = (time.perf_counter() - started - sum(spent)) / PEER_TRIALS
     print(
         f"angiosweep: {statistics.mean(overheads):.2f} s a trial "
-        f"({min(overheads):.2f} to {max(overheads):.2f} over {len(overheads)})\n"
+        f"({min(overheads):.2f} to {max(overheads):.2f} over {len(overheads)}); the worker's "
+        f"peak is {memory[1] / 1e6:.0f} MB in the second, {memory[-1] / 1e6:.0f} MB in the last\n"
         f"Tune around a TorchTrainer: {peer:.1f} s a trial (mean of {PEER_TRIALS})"
     )
 

@@ -14,51 +14,56 @@ from angiosweep.sweep.messages import MACHINE, Ended, Job, Post, Progress, Work,
 
 class TrialActor(tune.Trainable):
     """`fit` runs in a thread and waits after each epoch. Tune's next step tells it to go on; being
-    reset or cleaned up instead tells it to stop, so pruning never kills anything."""
+    reset or cleaned up instead tells it to stop, so pruning never kills anything.
+
+    One thread serves all trials: each new one would leave its heap and its kernels' buffers behind.
+    """
 
     def setup(self, config: dict[str, Any], job: Job) -> None:  # type: ignore[override]
-        self.job = job
-        self.thread: threading.Thread | None = None
+        self.job, self.execute = job, self.launcher(job)
+        self.works: SimpleQueue[Work] = SimpleQueue()
+        self.messages: SimpleQueue[Progress | Ended] = SimpleQueue()
+        self.answers: SimpleQueue[bool] = SimpleQueue()
         self.waiting = False
         self.reset_config(config)
-        self.execute = self.launcher()
         gc.freeze()  # so that collecting after each trial passes over the libraries
+        threading.Thread(target=self._serve, daemon=True).start()
 
-    def launcher(self) -> Callable[[Job, Work, Post], Ended]:
-        module = "distributed" if self.job.resources.workers > 1 else "worker"
+    def launcher(self, job: Job) -> Callable[[Job, Work, Post], Ended]:
+        module = "distributed" if job.resources.workers > 1 else "worker"
         return import_module(f"angiosweep.sweep.{module}").execute
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
         self.work: Work = new_config["work"]
-        self.messages: SimpleQueue[Progress | Ended] = SimpleQueue()
-        self.answers: SimpleQueue[bool] = SimpleQueue()
         return True
 
     def step(self) -> dict[str, Any]:
-        if self.thread is None:
-            self.thread = threading.Thread(target=self._run, daemon=True)
-            self.thread.start()
-        else:
+        if self.waiting:
             self.answers.put(True)
-        message = self.messages.get()
-        self.waiting = isinstance(message, Progress)
-        return {"message": message, "done": not self.waiting}
+        else:
+            self.works.put(self.work)
+        return {"message": self._next_message(), "done": not self.waiting}
 
     def cleanup(self) -> None:
-        if self.thread is not None and self.waiting:
+        while self.waiting:
             self.answers.put(False)
-            self.thread.join()
-        self.thread, self.waiting = None, False
+            self._next_message()
 
     def post(self, progress: Progress) -> bool:
         self.messages.put(progress)
         return self.answers.get()
 
-    def _run(self) -> None:
-        try:
-            ended = self.execute(self.job, self.work, self.post)
-        except BaseException as error:  # the step must not wait for a thread that is gone
-            ended = failure(MACHINE, f"{type(error).__name__}: {error}")
-        gc.collect()  # the next trial needs this one's memory
-        self.messages.put(ended)
+    def _next_message(self) -> Progress | Ended:
+        message = self.messages.get()
+        self.waiting = isinstance(message, Progress)
+        return message
+
+    def _serve(self) -> None:
+        while work := self.works.get():
+            try:
+                ended = self.execute(self.job, work, self.post)
+            except BaseException as error:  # a step must not wait for a thread that is gone
+                ended = failure(MACHINE, f"{type(error).__name__}: {error}")
+            gc.collect()  # the next trial needs this one's memory
+            self.messages.put(ended)

@@ -1,5 +1,6 @@
 """What a model costs: parameters, FLOPs and memory."""
 
+import ctypes
 import re
 import resource
 import sys
@@ -37,6 +38,8 @@ def reset_peak_memory(device: str) -> None:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
     else:
+        with suppress(AttributeError):  # glibc keeps what earlier trials freed
+            ctypes.CDLL(None).malloc_trim(0)
         with suppress(OSError):  # only Linux can; elsewhere the peak is the process's own
             Path("/proc/self/clear_refs").write_text("5")
 

@@ -138,16 +138,14 @@ def experts_by_top_k(points: Points) -> list[Figure]:
         experts = row["settings"].get("model.experts")
         top_k = row["settings"].get("model.top_k", 1 if experts == 1 else None)
         top_k = experts if top_k == "all" else top_k
-        if type(experts) is int and type(top_k) is int:
+        if type(experts) is int and type(top_k) is int and row.get("state") != "pruned":
             best[experts, top_k] = max(row["dice"], best.get((experts, top_k), 0))
     if len(best) < 2:
         return []
     rows = [{"x": experts, "y": top_k, "value": dice} for (experts, top_k), dice in best.items()]
     domain = (min(best.values()) - 1e-9, max(best.values()))
     chart = charts.heat_map(rows, ("Experts", "Top-k"), domain, ".3f")
-    caption = (
-        "The best validation Dice reached with each pair of values. Blank cells have no result."
-    )
+    caption = "The best validation Dice with each pair. In blank cells nothing trained to its end."
     return [Figure("Experts by top-k", caption, chart)]
 
 
