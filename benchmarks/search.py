@@ -18,7 +18,8 @@ from pathlib import Path
 
 from benchmarks.rig import end
 
-TARGET, LIMIT = 0.60, 240  # Dice; seconds
+TARGET = 0.60  # the best Dice of a 30-trial search with another sampler seed, rounded down
+LIMIT = 150  # seconds; a method that takes longer counts as taking this
 METHODS = ("angiosweep", "optuna_asha", "optuna_asha_reused", "random")
 EPOCHS = 9
 STUDY = {

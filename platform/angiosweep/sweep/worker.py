@@ -28,6 +28,7 @@ from angiosweep.sweep.messages import (
     Row,
     Work,
     failure,
+    worker_death,
 )
 from angiosweep.training import routing, team
 from angiosweep.training.checkpoint import History, read_history
@@ -48,6 +49,8 @@ def execute(job: Job, work: Work, post: Post) -> Ended:
             return _run(job, work, post, Path(scratch))
     except (Exception, SystemExit) as error:
         cause = _cause(error)
+        if cause == MACHINE:
+            return worker_death(traceback.format_exc())
         if cause == STORE:
             return failure(
                 cause, str(error) if isinstance(error, StoreError) else _disk_full(error)
