@@ -113,6 +113,7 @@ class Bench:
                 if "ticket" in dispatcher.tickets:
                     dispatcher.receive("ticket", ended)
             dispatcher.ledger.flush()
+            dispatcher.tick()
 
     def _post(self, dispatcher, work):
         def post(progress):

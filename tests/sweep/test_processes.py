@@ -74,6 +74,21 @@ def test_a_search_killed_with_sigkill_loses_and_repeats_nothing(bench):
     assert bench.epochs and not set(over) & set(dict(bench.epochs))
 
 
+def test_two_jobs_share_one_study_between_them(tmp_path):
+    study, store = (
+        toy_study(tmp_path, base={"model": {"pause": 0.05}}, seeds=14),
+        tmp_path / "store",
+    )
+    jobs = [subprocess.Popen([*COMMAND, "run", study, "--store", store]) for _ in range(2)]
+    try:
+        assert [job.wait(180) for job in jobs] == [0, 0]
+    finally:
+        for job in jobs:
+            end(job)
+    markers = completed(angiosweep.open_store(store))
+    assert (markers.height, markers["trial"].n_unique(), markers["run"].n_unique()) == (14, 14, 2)
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """A head with no cores to train on and two nodes of one, sharing nothing but S3."""

@@ -9,6 +9,7 @@ from optuna.trial import TrialState
 from angiosweep.errors import UserError
 from angiosweep.study.config import parse_config
 from angiosweep.sweep import search
+from angiosweep.sweep.dry_run import DryRun
 from tests.toys import Killed, tiny_moe
 
 SPACE = {"model.width": {"low": 1, "high": 8}, "train.lr": {"low": 1e-4, "high": 0.1, "log": True}}
@@ -173,7 +174,7 @@ AXES = {
 def test_random_spaces_yield_only_valid_and_distinct_configs(bench, searches, tiny_weights, space):
     try:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("angiosweep.sweep.run.dry_search", lambda _: None)
+            patch.setattr("angiosweep.sweep.run.dry_search", lambda _: DryRun([], {}, ""))
             patch.setattr("angiosweep.sweep.run.check_models", lambda *_: None)
             study = SEARCH | {"space": space, "base": tiny_moe(tiny_weights)}
             bench.run(options={"dry_run": True}, **study)

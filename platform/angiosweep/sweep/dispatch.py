@@ -92,10 +92,14 @@ class Dispatcher:
         work = self._choose() if self._held or self.source.left else None
         if work is None:
             return None
+        self.pulse.update(trials=(*self.pulse.heartbeat.trials, work.trial))
+        self.pulse.beat()
+        # Of two jobs that claim a trial at once, at least one now sees the other, and gives way.
+        if work.trial in self._others_claims():
+            self._held.append(work)
+            return None
         work = work if work.trained else replace(work, attempt=secrets.token_hex(6))
         self.tickets[ticket] = _Ticket(work)
-        self.pulse.update(trials=tuple(each.work.trial for each in self.tickets.values()))
-        self.pulse.beat()
         self.cluster.stage(work)
         return work
 
@@ -110,16 +114,27 @@ class Dispatcher:
 
     def tick(self) -> None:
         """Upkeep, called several times a second."""
-        self.ledger.flush(now=False)
+        if self.ledger.flush(now=False):
+            self._release()
         self.cluster.ask_for(len(self.tickets) + len(self._held) + self.source.left)
         self._mind_the_wait()
         self.pulse.update(eta_seconds=self._eta(), waiting=self._waiting)
 
-    def _choose(self) -> Work | None:
+    def _release(self) -> None:
+        """Give up the claims on trials that have ended, now that the store says how."""
+        trials = tuple(ticket.work.trial for ticket in self.tickets.values())
+        changed = trials != self.pulse.heartbeat.trials
+        self.pulse.update(trials=trials)
+        if changed and self._shared:
+            self.pulse.beat()
+
+    def _others_claims(self) -> set[str]:
         others = [job for job in jobs.heartbeats(self.files, self.ledger.job.run) if job.alive]
-        taken = {trial for job in others for trial in job.trials}
         self._shared |= bool(others)
-        refreshed = False
+        return {trial for job in others for trial in job.trials}
+
+    def _choose(self) -> Work | None:
+        taken, refreshed = self._others_claims(), False
         while True:
             work = next((held for held in self._held if held.trial not in taken), None)
             if work is not None:
@@ -151,6 +166,7 @@ class Dispatcher:
         if resumed:
             self.ledger.state(work, "started", progress.facts)
             if new:
+                self._show()
                 self.display.line(work, f"resumed after epoch {len(new)}")
         else:
             self._trained += 1 / work.epochs

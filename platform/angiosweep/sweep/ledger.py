@@ -63,10 +63,13 @@ class Ledger:
             self._rows["cases"] += evaluation.cases
             self.add("evaluations", evaluation.summary)
 
-    def flush(self, now: bool = True) -> None:
-        """Write the rows, completion markers last. Without `now`, at most once a second."""
+    def flush(self, now: bool = True) -> bool:
+        """Write the rows, completion markers last. Without `now`, at most once a second.
+
+        Returns whether all of them are in the store.
+        """
         if not self._rows or not (now or time.monotonic() - self._flushed > FLUSH_SECONDS):
-            return
+            return not self._rows
         if not self._flushes and not check_format(self.store.files):
             write_format(self.store.files)
         for table in TABLES:
@@ -76,7 +79,8 @@ class Ledger:
         self._flushed, self._flushes = time.monotonic(), self._flushes + 1
         if self._flushes % FAN_IN == 0:
             self.store.compact(self.shelf)
+        return True
 
     def close(self) -> None:
         self.flush()
-        self.store.compact(self.shelf, fan_in=4)
+        self.store.compact(self.shelf)
