@@ -1,12 +1,13 @@
 """Wall time until a search first sees a fixed validation Dice, beside Ray Tune's own searches.
 
-    python -m benchmarks.search DATA [SAMPLER_SEEDS]
+    python -m benchmarks.search DATA [--seeds 0 1 2] [--peers optuna_asha ...]
 
 All methods train the same MoE model with the same `fit`, on the same space, data and cores, each in
 a new process with a new Ray; the clock starts with the process. With one seed, all draw their
 random start-up trials from the same stream, so luck there favours none.
 """
 
+import argparse
 import json
 import os
 import statistics
@@ -14,13 +15,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
+from angiosweep.data.prepare import prepare
+from angiosweep.data.settings import DataSettings
+from angiosweep.sweep.connection import environment, private_ray
 from benchmarks.rig import end
 
 TARGET = 0.60  # the best Dice of a 30-trial search with another sampler seed, rounded down
 LIMIT = 150  # seconds; a method that takes longer counts as taking this
-METHODS = ("angiosweep", "optuna_asha", "optuna_asha_reused", "random")
+PEERS = ("optuna_asha", "optuna_asha_reused", "random")
 EPOCHS = 9
 STUDY = {
     "name": "benchmark",
@@ -59,11 +64,14 @@ def ours(data: str, seed: int, scratch: str, log: str) -> None:
     angiosweep.run(STUDY, [f"sampler={{name: tpe, seed: {seed}}}"], data=data, store=scratch)
 
 
-def rays(method: str, data: str, seed: int, scratch: str, log: str) -> None:
-    from angiosweep.data.prepare import prepare
-    from angiosweep.study.load import load_study
+def define(space, trial) -> dict:
     from angiosweep.study.merging import with_settings
-    from angiosweep.sweep.connection import private_ray
+
+    return {"values": json.dumps(with_settings(STUDY["base"], space.sample(trial)))}
+
+
+def rays(method: str, data: str, seed: int, scratch: str, log: str) -> None:
+    from angiosweep.study.load import load_study
 
     study = load_study(STUDY, data=data)
     space, fold = study.arms[0].space, prepare(study.data).folds[0]
@@ -72,9 +80,6 @@ def rays(method: str, data: str, seed: int, scratch: str, log: str) -> None:
         from ray import tune
         from ray.tune.schedulers import ASHAScheduler
         from ray.tune.search.optuna import OptunaSearch
-
-        def define(trial: optuna.Trial) -> dict:
-            return {"values": json.dumps(with_settings(STUDY["base"], space.sample(trial)))}
 
         def trial(config: dict) -> None:
             from benchmarks.peers import train
@@ -92,7 +97,9 @@ def rays(method: str, data: str, seed: int, scratch: str, log: str) -> None:
         tune.Tuner(
             trial,
             tune_config=tune.TuneConfig(
-                search_alg=OptunaSearch(define, "dice", "max", sampler=sampler(seed=seed)),
+                search_alg=OptunaSearch(
+                    partial(define, space), "dice", "max", sampler=sampler(seed=seed)
+                ),
                 scheduler=None if method == "random" else asha,
                 metric="dice",
                 mode="max",
@@ -107,7 +114,11 @@ def rays(method: str, data: str, seed: int, scratch: str, log: str) -> None:
 
 def race(method: str, data: str, seed: int) -> tuple[float | None, int]:
     """Seconds to the target, None past the limit, and the epochs trained until then."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        environment({"ANGIOSWEEP_CACHE": f"{scratch}/cache"}),  # so none inherits features
+    ):
+        prepare(DataSettings(data))  # and none pays for decoding the images
         log, started = Path(scratch, "epochs"), time.time()
         log.touch()
         command = [sys.executable, "-m", __spec__.name, "--one", method, data, str(seed), scratch]
@@ -126,24 +137,25 @@ def race(method: str, data: str, seed: int) -> tuple[float | None, int]:
             end(process)
 
 
-def main(data: str, seeds: int = 3) -> None:
-    from angiosweep.data.prepare import prepare
-    from angiosweep.data.settings import DataSettings
-
-    prepare(DataSettings(data))  # no method pays for decoding the images
-    times: dict[str, list[float]] = {method: [] for method in METHODS}
-    for seed in range(seeds):
-        for method in METHODS:
-            seconds, epochs = race(method, data, seed)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    options = parser.parse_args()
+    times: dict[str, list[float]] = {method: [] for method in ("angiosweep", *options.peers)}
+    for seed in options.seeds:
+        for method in times:
+            seconds, epochs = race(method, options.data, seed)
             times[method].append(seconds or LIMIT)
             took = f"{seconds:.0f} s" if seconds else f"over {LIMIT} s"
             print(f"seed {seed}, {method}: {took}, {epochs} epochs", flush=True)
-    for method in METHODS[1:]:
+    for peer in options.peers:
         ratios = [
-            theirs / own for theirs, own in zip(times[method], times[METHODS[0]], strict=True)
+            theirs / own for theirs, own in zip(times[peer], times["angiosweep"], strict=True)
         ]
         middle = statistics.geometric_mean(ratios)
-        print(f"{method} takes {middle:.2f} times as long ({min(ratios):.2f} to {max(ratios):.2f})")
+        print(f"{peer} takes {middle:.2f} times as long ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
 if __name__ == "__main__":
@@ -152,4 +164,4 @@ if __name__ == "__main__":
         arguments = data, int(seed), f"{scratch}/results", f"{scratch}/epochs"
         ours(*arguments) if method == "angiosweep" else rays(method, *arguments)
     else:
-        main(sys.argv[1], *map(int, sys.argv[2:]))
+        main()
