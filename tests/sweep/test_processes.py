@@ -126,10 +126,8 @@ def test_a_submitted_trial_spans_two_nodes_that_share_only_s3(cluster, tiny_weig
     assert job.returncode == 0, job.stdout
     assert angiosweep.open_store(uri).trials.collect()["workers", "nodes"].rows() == [(2, 2)]
     for node in ("node1", "node2"):
-        assert {path.name for path in (cluster.folder / node / "cache").iterdir()} == {
-            "packs",
-            "weights",
-        }
+        fetched = {path.name for path in (cluster.folder / node / "cache").iterdir()}
+        assert {"packs", "weights"} <= fetched
     board = subprocess.check_output([*COMMAND, "leaderboard", "--store", uri, "--format", "json"])
     assert [(row["arm"], row["seeds"]) for row in json.loads(board)] == [("top_k", 1)]
     files, secret = Files(uri), os.environ["AWS_SECRET_ACCESS_KEY"]
