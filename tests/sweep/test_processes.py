@@ -15,13 +15,18 @@ from benchmarks.rig import BUCKET, ROOT, end, family, kill, ray_nodes, s3_server
 from tests.toys import scores, toy_study
 
 COMMAND = [sys.executable, "-m", "angiosweep"]
-SLOW = {"model": {"pause": 0.02, "dropout": 0.2}}
+SLOW = {"model": {"pause": 0.035, "dropout": 0.2}}
 
 
 def interrupt(study, store, signal_number, ready):
     """Start `run`, and send its driver a signal once the store is `ready`."""
     driver = subprocess.Popen(
-        [*COMMAND, "run", study, "--store", store], stderr=subprocess.PIPE, text=True
+        [*COMMAND, "run", study, "--store", store],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # a background shell ignores it
     )
     try:
         wait_for(
@@ -151,7 +156,7 @@ def test_a_working_dir_job_runs_the_submitted_code_and_keeps_its_results(
 
 def test_a_dead_node_and_a_stopped_job_cost_an_epoch_each(cluster, bench):
     uri = f"s3://{BUCKET}/faults"
-    study = toy_study(bench.folder, base=SLOW | {"train": {"epochs": 25}}, seeds=2)
+    study = toy_study(bench.folder, base=SLOW | {"train": {"epochs": 30}}, seeds=2)
     job = ["--", *COMMAND, "run", study, "--store", uri]
     files = Files(uri)
 

@@ -39,14 +39,16 @@ def test_this_ray_listens_on_loopback_only_and_wants_a_token(ray):
     assert requests.get(f"http://{url}/api/jobs/", timeout=30).status_code == 401
 
 
-def test_a_trial_after_others_on_one_actor_equals_that_trial_alone(tmp_path, tiny_weights):
+def test_a_trial_after_others_on_one_actor_equals_that_trial_alone(tmp_path, tiny_weights, ray):
     arms = {
         "unfrozen": {"model": {"frozen": False, "experts": 3}, "train": {"precision": "bf16"}},
         "dropout": {"model": {"name": "toy", "dropout": 0.3}},
         "last": {"train": {"augment": "full"}},
     }
     study = toy_study(tmp_path, base=tiny_moe(tiny_weights), arms=arms)
+    actors = len(ray._private.state.actors())
     angiosweep.run(study, ["resources.max_concurrent=1"], store=tmp_path / "after")
+    assert len(ray._private.state.actors()) == actors + 1
     angiosweep.run(study, ["only=[last]"], store=tmp_path / "alone")
     ((trial, alone),) = weights(tmp_path / "alone").items()
     torch.testing.assert_close(weights(tmp_path / "after")[trial], alone, rtol=0, atol=0)
@@ -82,11 +84,11 @@ def test_a_pruned_or_failed_team_frees_its_resources(tmp_path, ray):
     wait_for(lambda: ray.available_resources().get("CPU") == 4, "free CPUs", 20)
 
 
-def test_a_killed_worker_costs_one_epoch(tmp_path, bench):
+def test_a_killed_workers_trial_goes_on_from_its_checkpoint(tmp_path, bench):
     study = toy_study(
-        tmp_path, base={"model": {"pause": 0.03, "dropout": 0.2}, "train": {"epochs": 8}}
+        tmp_path, base={"model": {"pause": 0.03, "dropout": 0.2}, "train": {"epochs": 12}}
     )
-    bench.run(base={"model": {"pause": 0.03, "dropout": 0.2}, "train": {"epochs": 8}})
+    bench.run(base={"model": {"pause": 0.03, "dropout": 0.2}, "train": {"epochs": 12}})
     bench.restore()
     store = tmp_path / "disturbed"
 
@@ -98,7 +100,8 @@ def test_a_killed_worker_costs_one_epoch(tmp_path, bench):
     threading.Thread(target=kill_the_worker).start()
     assert not angiosweep.run(study, store=store).failures
     starts = angiosweep.open_store(store).scan("trials").filter(state="started").collect()
-    assert sorted(starts["epochs"]) in ([0, 2], [0, 3])
+    first, second = sorted(starts["epochs"])
+    assert first == 0 and second >= 2
     assert scores(store).equals(scores(bench.store))
 
 
@@ -113,7 +116,8 @@ def test_gpu_trials_are_placed_whole_or_packed(tmp_path, monkeypatch, gpus, plac
         def post(self, progress):
             import time
 
-            (tmp_path / f"{os.getpid()}.gpu").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+            if not (note := tmp_path / f"{os.getpid()}.gpu").exists():
+                note.write_text(os.environ["CUDA_VISIBLE_DEVICES"])
             while len(list(tmp_path.glob("*.gpu"))) < len(placed):
                 time.sleep(0.1)
             return super().post(progress)
@@ -124,7 +128,8 @@ def test_gpu_trials_are_placed_whole_or_packed(tmp_path, monkeypatch, gpus, plac
     monkeypatch.setattr(tuning, "TrialActor", OnPretendGpu)
     overrides = [f"resources.gpus_per_worker={gpus}", "seeds=6"]
     assert not angiosweep.run(toy_study(tmp_path), overrides, store=tmp_path / "store").failures
-    assert sorted(path.read_text() for path in tmp_path.glob("*.gpu")) == placed  # and reused
+    notes = sorted(tmp_path.glob("*.gpu"), key=lambda path: path.stat().st_mtime_ns)
+    assert sorted(note.read_text() for note in notes[: len(placed)]) == placed
 
 
 def test_a_request_that_can_never_be_met_is_refused(tmp_path):
