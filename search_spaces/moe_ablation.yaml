@@ -3,7 +3,7 @@
 #
 #   python jobs/ablate_moe.py [--data FOLDER] [--preset paper]
 #
-# quick: 18 trials, about two minutes on two cores with phantoms. paper: 30 trials on four GPUs each.
+# quick: 18 trials, a few minutes on two cores. paper: 30 trials on four GPUs each.
 # docs/results.md has the scores to expect.
 extends: moe_base
 name: moe-ablation
