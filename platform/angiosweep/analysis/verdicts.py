@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from angiosweep.analysis import statistics
-from angiosweep.analysis.leaderboard import ACCEPTED, entries
+from angiosweep.analysis.leaderboard import ACCEPTED
 from angiosweep.analysis.lookup import contenders
 from angiosweep.analysis.selection import VALIDATION, Selection, finite
 from angiosweep.store.schema import DISTANCES
@@ -93,10 +93,6 @@ def declared_pairs(selection: Selection, board: pl.DataFrame) -> list[Pair]:
             if arm in arms and reference in arms
         ]
     return pairs
-
-
-def study_verdicts(selection: Selection, metric: str = "dice") -> list[Verdict]:
-    return judge(selection, declared_pairs(selection, entries(selection)), metric)
 
 
 def judge(
