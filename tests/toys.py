@@ -14,6 +14,7 @@ from angiosweep.data.load import load_pack
 from angiosweep.data.settings import DataSettings, PhantomSettings
 from angiosweep.study.merging import merge
 from angiosweep.sweep import run, worker
+from tests.tiny import DATA, TRAIN
 
 PLUGIN = """
 import time
@@ -58,9 +59,6 @@ class Toy:
     def build(self, size):
         return Net(self)
 """
-DATA = {"phantoms": {"patients": 12, "frames": 1, "size": 32}, "split": {"val": 0.25}}
-TRAIN = {"epochs": 3, "image_size": 32, "lr": 0.03, "augment": "flips"}
-TRAIN |= {"images_per_epoch": 40}
 
 
 def toy_study(folder, **changes):
@@ -73,12 +71,6 @@ def toy_study(folder, **changes):
     yaml = YAML()
     yaml.dump(merge(study, changes), path)
     return path
-
-
-def tiny_moe(weights):
-    """A `base` with the MoE adapter on timm's smallest ViT."""
-    model = {"name": "moe_adapter", "backbone": "test_vit", "weights": str(weights), "depth": 4}
-    return {"model": model | {"decoder_width": 16}, "train": TRAIN | {"lr": 0.003}}
 
 
 class Killed(BaseException):

@@ -12,15 +12,9 @@ from angiosweep.models.pretrained import Pretrained
 from angiosweep.models.registry import BUILT_IN, lookup
 from angiosweep.training.losses import DiceBCE
 from angiosweep.training.weights import load_weights, save_weights
+from tests.tiny import TINY
 
 SIZE = 32
-TINY = {
-    "moe_adapter": {"backbone": "test_vit", "weights": "random"},
-    "transcc": {"width": 24, "depth": 4, "heads": 2, "decoder_width": 4},
-    "unetr": {"width": 16, "heads": 2, "decoder_width": 4},
-    "pretrained_unet": {"backbone": "test_resnet", "weights": "random", "decoder_width": 4},
-    "vnet": {"width": 4, "dropout": 0.1},
-}
 every_model = pytest.mark.parametrize("name", BUILT_IN["model"])
 
 

@@ -6,7 +6,7 @@ from angiosweep.digests import code_digest
 from angiosweep.study import identity
 from angiosweep.study.config import parse_config
 from angiosweep.study.merging import merge
-from tests.toys import tiny_moe
+from tests.tiny import tiny_moe
 
 
 @pytest.fixture
@@ -60,7 +60,8 @@ def test_only_edits_to_a_trials_own_code_change_it(recipe, edit, file, old, new,
 def test_all_training_code_is_accounted_for():
     files = {f"training/{path.name}" for path in (identity.PACKAGE / "training").glob("*.py")}
     where_used = {"training/losses.py", "training/masking.py"}
-    without_effect = {f"training/{n}.py" for n in ("__init__", "costs", "probe", "recompute")}
+    execution = ("__init__", "compiled", "costs", "probe", "recompute", "replay")
+    without_effect = {f"training/{name}.py" for name in execution}
     assert files - set(identity.SHARED) == where_used | without_effect
 
 

@@ -15,7 +15,8 @@ from angiosweep.errors import UserError
 from angiosweep.store import jobs
 from angiosweep.store.files import Files
 from tests.conftest import ROOT
-from tests.toys import PLUGIN, Killed, by_arm, scores, tiny_moe, toy_study, write_phantoms
+from tests.tiny import tiny_moe
+from tests.toys import PLUGIN, Killed, by_arm, scores, toy_study, write_phantoms
 
 ARMS = {"narrow": {}, "wide": {"model": {"width": 6, "dropout": 0.1, "batch_norm": True}}}
 

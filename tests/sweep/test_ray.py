@@ -14,7 +14,8 @@ from angiosweep.errors import UserError
 from angiosweep.study.definition import Resources
 from angiosweep.sweep.connection import private_ray
 from benchmarks.rig import kill, trial_actors, wait_for
-from tests.toys import scores, tiny_moe, toy_study
+from tests.tiny import tiny_moe
+from tests.toys import scores, toy_study
 
 
 @pytest.fixture(scope="module", autouse=True)

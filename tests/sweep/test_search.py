@@ -10,7 +10,8 @@ from angiosweep.errors import UserError
 from angiosweep.study.config import parse_config
 from angiosweep.sweep import search
 from angiosweep.sweep.dry_run import DryRun
-from tests.toys import Killed, tiny_moe
+from tests.tiny import tiny_moe
+from tests.toys import Killed
 
 SPACE = {"model.width": {"low": 1, "high": 8}, "train.lr": {"low": 1e-4, "high": 0.1, "log": True}}
 SEARCH = {"space": SPACE, "budget": {"trials": 8}, "finalists": 0}

@@ -9,7 +9,7 @@ from angiosweep.data.settings import DataSettings
 from angiosweep.study.config import parse, parse_config
 from angiosweep.study.merging import merge
 from angiosweep.training.fit import fit
-from tests.toys import DATA, tiny_moe
+from tests.tiny import DATA, tiny_moe
 
 
 @pytest.fixture(scope="module")

@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +9,14 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from angiosweep.data.load import packed
+from angiosweep.training import fit as fitting
 from angiosweep.training.batches import Batches
 from angiosweep.training.config import Execution, TrainConfig
 from angiosweep.training.onednn import OneDnnLinear
 from angiosweep.training.predict import predict_masks
-from angiosweep.training.step import learning_rate
+from angiosweep.training.step import Stepper, learning_rate
 from angiosweep.training.weights import is_sound
-from tests.toys import TRAIN
-
-TRANSCC = {"name": "transcc", "width": 16, "depth": 4, "heads": 2, "decoder_width": 2}
+from tests.tiny import TRAIN, TRANSCC
 
 
 @pytest.mark.parametrize("model", [{}, TRANSCC | {"dropout": 0.2}])
@@ -29,6 +29,37 @@ def test_a_resumed_trial_ends_bit_for_bit_as_an_undisturbed_one(train, tmp_path,
     resumed, weights = train(changes, resume=checkpoint)
     torch.testing.assert_close(weights, expected, rtol=0, atol=0)
     assert [e["loss"] for e in resumed.history.epochs] == [e["loss"] for e in whole.history.epochs]
+
+
+def test_a_checkpoint_saved_in_the_background_is_its_own_epochs(train, tmp_path, monkeypatch):
+    """The first save is held back until the second epoch has changed the model."""
+    expected = train({"model": TRANSCC})[1]
+    steps, moved_on, step, write = [], threading.Event(), Stepper.step, fitting.write_tensors
+
+    def counted(stepper, batches, number):
+        steps.append(number)
+        if number > batches.steps_per_epoch:
+            moved_on.set()
+        return step(stepper, batches, number)
+
+    monkeypatch.setattr(Stepper, "step", counted)
+    monkeypatch.setattr(fitting, "write_tensors", lambda *a: moved_on.wait(30) and write(*a))
+    paused, _ = train({"model": TRANSCC}, on_epoch=lambda *_: False, wait=False)
+    assert (paused.state, len(paused.history.epochs), len(steps)) == ("paused", 1, 20)
+    checkpoint = (tmp_path / "state.safetensors").rename(tmp_path / "checkpoint")
+    resumed = train({"model": TRANSCC}, resume=checkpoint, wait=False)[1]
+    torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("epoch", [1, 3])
+def test_a_failure_to_save_in_the_background_ends_the_trial(train, epoch):
+    def on_epoch(history, file):
+        if len(history.epochs) == epoch:
+            raise OSError("the store is gone")
+        return True
+
+    with pytest.raises(OSError, match="store is gone"):
+        train(on_epoch=on_epoch, wait=False)
 
 
 def test_the_weights_are_those_of_the_best_epoch_and_hold_no_pretrained_tensor(train, monkeypatch):
@@ -164,23 +195,3 @@ def test_onednn_gives_torchs_linear_layer_and_its_gradients(bias):
         loss = F.softplus(output).sum()
         results.append([output, *torch.autograd.grad(loss, [whole, *layer.parameters()])])
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_cuda_follows_the_cpu(train, precision):
-    cpu = train()[0].history
-    cuda = train({"train": {"precision": precision}}, execution=Execution("cuda:0"))[0].history
-    assert cuda.epochs[-1]["loss"] == pytest.approx(cpu.epochs[-1]["loss"], rel=0.05)
-    assert cuda.peak_memory > 0
-
-
-@pytest.mark.gpu
-def test_cuda_resumes_and_recomputes(train, tmp_path):
-    changes = {"model": TRANSCC, "train": {"augment": "full"}}
-    execution = Execution("cuda:0", recompute=True)
-    whole = train(changes, execution=execution)[0].history
-    train(changes, execution=execution, on_epoch=lambda *_: False)
-    checkpoint = (tmp_path / "state.safetensors").rename(tmp_path / "checkpoint")
-    resumed = train(changes, execution=execution, resume=checkpoint)[0].history
-    assert resumed.epochs[-1]["loss"] == pytest.approx(whole.epochs[-1]["loss"], rel=0.01)

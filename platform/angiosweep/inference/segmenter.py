@@ -79,9 +79,9 @@ def load_segmenter(
             engine = "onnx" if suits else "torch"
         network: Network
         if engine == "torch":
-            module, changes = build(trained, trust_plugins, pretrained)
+            network, changes = build(trained, trust_plugins, pretrained, device)
             torch.backends.cudnn.allow_tf32 = False  # as when the trial was scored
-            network, notes = module.to(device), notes + changes
+            notes += changes
         elif trained.onnx:
             network = onnx_network(trained.onnx, config.size)
         else:

@@ -18,6 +18,7 @@ from angiosweep.study.config import SettingError, parse, parse_config
 from angiosweep.study.identity import PLUGIN, recipe_of
 from angiosweep.study.plugins import Plugin, activate
 from angiosweep.training.config import TrainConfig, TrialConfig
+from angiosweep.training.tuned import tune
 from angiosweep.training.weights import load_own_state, read_metadata
 
 Window = tuple[float, float]
@@ -70,10 +71,14 @@ def fetch_trial(store: Store, trial: dict[str, Any], folder: Path) -> Trained:
 
 
 def build(
-    trained: Trained, trust_plugins: bool = False, pretrained: Path | None = None
+    trained: Trained,
+    trust_plugins: bool = False,
+    pretrained: Path | None = None,
+    device: str | None = None,
 ) -> tuple[nn.Module, list[str]]:
-    """The model on the CPU in evaluation mode, and what its user should know.
+    """The model in evaluation mode, and what its user should know.
 
+    With a device it is tuned for that one, as when its trial was scored; without, it is plain.
     Pretrained weights are looked for only if the saved ones leave a frozen backbone out.
     """
     settings, size = _settings(trained, trust_plugins), trained.prediction.size
@@ -95,6 +100,8 @@ def build(
             f"it (changed: {', '.join(changed) or 'nothing known'}). Use the version that trained "
             "it, or train it again."
         ) from None
+    if device:
+        tune(model.to(device), TrialConfig(settings, trained.prediction), device)
     notes = [f"Changed since training, so the masks may differ: {', '.join(changed)}."]
     return model.eval(), notes if changed else []
 

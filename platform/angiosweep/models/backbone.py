@@ -46,6 +46,7 @@ class Backbone(nn.Module):
         else:
             self.encoder = copy.deepcopy(_loaded(source, depth, size, version))
         self.encoder.requires_grad_(not frozen)
+        self.frozen = frozen
         self.unchanged = frozen and settings.weights != RANDOM  # so not saved with the weights
         self.width: int = self.encoder.embed_dim
         self.patch: int = self.encoder.patch_embed.patch_size[0]

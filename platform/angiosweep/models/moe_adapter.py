@@ -118,7 +118,6 @@ class AdaptedViT(nn.Module):
         # The last block whose output nothing trainable has touched.
         first = min(map(int, self.adapters), default=depth + 1) - (self.sites == "mlp")
         self.fixed = depth if self.sites == "taps" or not self.adapters else first
-        self.frozen = settings.frozen
 
     def forward(self, image: Tensor) -> Tensor:
         height, width, patch = *image.shape[-2:], self.backbone.patch
@@ -129,9 +128,8 @@ class AdaptedViT(nn.Module):
     def encode(self, image: Tensor) -> list[Tensor]:
         """Each stage's token grid, `[B, H, W, C]`."""
         needed = [*(tap for tap in self.taps if tap < self.fixed), self.fixed]
-        known, layout = ((self.frozen and self.backbone.memo) or self.backbone.through)(
-            image, needed
-        )
+        through = (self.backbone.frozen and self.backbone.memo) or self.backbone.through
+        known, layout = through(image, needed)
         tokens, grids = known[self.fixed], []
         for number in sorted({*needed, *range(self.fixed, self.backbone.depth + 1)}):
             adapted = str(number) in self.adapters
@@ -162,3 +160,11 @@ class AdaptedViT(nn.Module):
     def recomputed(self) -> list[nn.Module]:
         """The parts whose activations are worth recomputing."""
         return [*self.backbone.encoder.blocks, *self.adapters.values(), self.decoder]
+
+    def regions(self) -> list[nn.Module]:
+        """The parts to compile. Those that are hooked in training are left out."""
+        blocks = list(self.backbone.encoder.blocks)
+        if self.sites == "mlp":
+            blocks = [part for block in blocks for part in (block.attn, block.mlp)]
+        balanced = any(part.balance for part in self.modules() if isinstance(part, Router))
+        return [*blocks, *([] if balanced else self.adapters.values()), self.decoder]

@@ -167,3 +167,7 @@ class TransCCNet(nn.Module):
             states.append(block(states[-1], grid))
         taps = [states[tap].transpose(1, 2).unflatten(2, grid) for tap in self.taps]  # [B, C, h, w]
         return self.decoder(images, taps)
+
+    def regions(self) -> list[nn.Module]:
+        """The parts to compile."""
+        return [self.tokens, *self.blocks, self.decoder]

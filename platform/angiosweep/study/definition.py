@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from angiosweep.data.settings import DataSettings
 from angiosweep.settings import require_positive, require_within
+from angiosweep.training.config import Execution
 
 MAX_TRIALS = 100_000
 
@@ -18,6 +19,7 @@ class Resources:
     gpus_per_worker: float = 0.0
     micro_batch: int | None = None
     recompute: bool = False
+    compile: bool | None = None
     max_concurrent: int | None = None
     """Trials at once; by default as many as the cluster holds."""
     wait_minutes: float = 60.0
@@ -36,6 +38,9 @@ class Resources:
         """One worker's needs, by Ray's names."""
         needs = {"CPU": self.cpus_per_worker, "GPU": self.gpus_per_worker}
         return {name: amount for name, amount in needs.items() if amount}
+
+    def execution(self, device: str) -> Execution:
+        return Execution(device, self.micro_batch, self.recompute, self.compile)
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,13 @@ SHARED = (
     "training/config.py",
     "training/features.py",
     "training/fit.py",
+    "training/folded.py",
     "training/onednn.py",
     "training/predict.py",
     "training/routing.py",
     "training/step.py",
     "training/team.py",
+    "training/tuned.py",
     "training/weights.py",
 )
 SCORING = ("scoring/metrics.py", "scoring/summary.py", "training/predict.py")

@@ -160,7 +160,7 @@ class ArmSearch:
         except Conflict as conflict:
             self._conflict = conflict
             return None
-        return self.planner.plan("", recipe_of(config), SEED, val_only=True)
+        return self.planner.plan("", recipe_of(config), SEED, candidate=True)
 
     def _new(self, params: Params) -> Planned | None:
         planned = self._plan(params)

@@ -18,7 +18,7 @@ from angiosweep.sweep.ablation import Members
 from angiosweep.sweep.messages import Job, Row
 from angiosweep.sweep.plan import Planner
 from angiosweep.sweep.progress import say
-from angiosweep.training.config import Execution, TrialConfig
+from angiosweep.training.config import TrialConfig
 from angiosweep.training.costs import count_parameters
 from angiosweep.training.probe import probe
 
@@ -100,7 +100,7 @@ def _probed(trials: list[Row], ahead: dict[str, tuple[TrialConfig, int]], job: J
     threads = torch.get_num_threads()
     torch.set_num_threads(resources.cpus_per_worker)
     pack = open_pack(job.cache / "packs" / fold.train.pack)
-    execution = Execution(device, resources.micro_batch, resources.recompute)
+    execution = resources.execution(device)
     arms: dict[str, Row] = {}
     for name, (config, count) in ahead.items():
         arms[name] = {"trials": count}

@@ -42,6 +42,8 @@ class Work:
     attempt: str = ""
     trained: bool = False
     """The attempt is complete, and only evaluations are missing."""
+    prunable: bool = False
+    """It waits for an answer after each epoch; any other trial saves in the background."""
 
     @property
     def epochs(self) -> int:

@@ -52,11 +52,12 @@ class Planner:
         return self.trials.row(self._place[trial], named=True) if trial in self._place else None
 
     def plan(
-        self, label: str, recipe: Recipe, seed: int, fold: int = 0, val_only: bool = False
+        self, label: str, recipe: Recipe, seed: int, fold: int = 0, candidate: bool = False
     ) -> Planned:
-        splits = ("val",) if val_only else tuple(scored_sets(self.job.folds[fold]))
+        """A search's candidate may be pruned, and is scored on validation alone."""
+        splits = ("val",) if candidate else tuple(scored_sets(self.job.folds[fold]))
         trial = trial_id(recipe, seed, self.job.folds[fold])
-        work = Work(trial, recipe, seed, fold, splits, label)
+        work = Work(trial, recipe, seed, fold, splits, label, prunable=candidate)
         planned = self.check(work)
         if planned.action in ("train", "resume") and (older := self._stand_in(work)):
             return replace(self.check(replace(work, trial=older)), accepted_for=trial)

@@ -8,7 +8,7 @@ from angiosweep.study.config import parts_of
 from angiosweep.study.definition import Resources
 from angiosweep.study.matching import skeleton
 from angiosweep.study.plugins import plugin_of
-from angiosweep.training.config import Execution, TrialConfig
+from angiosweep.training.config import TrialConfig
 from angiosweep.training.features import limit_bytes
 from angiosweep.training.step import split_refusal
 
@@ -19,7 +19,7 @@ def check_models(configs: Mapping[str, TrialConfig], resources: Resources) -> No
     """A plug-in that cannot be built fails in its own trials, so that the other arms finish."""
     limit_bytes()
     device = "cuda" if resources.gpus_per_worker else "cpu"
-    execution = Execution(device, resources.micro_batch, resources.recompute)
+    execution = resources.execution(device)
     splits = resources.workers > 1 or resources.micro_batch
     backbones = set()
     for arm, config in islice(configs.items(), MOST_CHECKS):

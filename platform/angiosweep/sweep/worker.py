@@ -32,11 +32,11 @@ from angiosweep.sweep.messages import (
 )
 from angiosweep.training import routing, team
 from angiosweep.training.checkpoint import History, read_history
-from angiosweep.training.config import Execution
 from angiosweep.training.features import reuse_features
 from angiosweep.training.fit import fit
 from angiosweep.training.predict import predict_masks
 from angiosweep.training.step import build_model
+from angiosweep.training.tuned import tune
 from angiosweep.training.weights import load_weights
 
 
@@ -91,8 +91,9 @@ def _run(job: Job, work: Work, post: Post, scratch: Path) -> Ended:
             fold.val,
             scratch / "state.safetensors",
             on_epoch,
-            Execution(device, job.resources.micro_batch, job.resources.recompute),
+            job.resources.execution(device),
             held if saved else None,
+            wait=work.prunable,
         )
         if fitted.state == "diverged" and first:
             artefacts.drop_checkpoints(files, work.trial)
@@ -100,7 +101,7 @@ def _run(job: Job, work: Work, post: Post, scratch: Path) -> Ended:
             return Ended(fitted.state)
         model, history = fitted.model, fitted.history
     elif first:
-        model = build_model(config, work.seed, device).eval()
+        model = tune(build_model(config, work.seed, device), config, device).eval()
         history = History(**load_weights(model, held))
         reuse_features(model, config.train, device)
         artefacts.drop_checkpoints(files, work.trial)

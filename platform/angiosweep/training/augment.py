@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from angiosweep.training.predict import pad_to
+from angiosweep.training.predict import pad_to, sent
 
 ON_VESSEL = 0.5  # the share of crops centred on a vessel
 
@@ -34,7 +34,7 @@ def warp(pair: Tensor, rng: np.random.Generator) -> Tensor:
     angle, zoom = math.radians(rng.uniform(-20, 20)), 1.2 ** rng.uniform(-1, 1)
     cos, sin = zoom * math.cos(angle), zoom * math.sin(angle)
     x, y = rng.uniform(-0.1, 0.1, 2)
-    matrix = pair.new_tensor([[[cos, -sin, x], [sin, cos, y]]])
+    matrix = sent(torch.tensor([[[cos, -sin, x], [sin, cos, y]]], dtype=pair.dtype), pair.device)
     grid = F.affine_grid(matrix, list(pair.shape), align_corners=False)
     return F.grid_sample(pair, grid, padding_mode="reflection", align_corners=False)
 

@@ -11,7 +11,7 @@ from angiosweep.data.pack import Pack
 from angiosweep.training import augment
 from angiosweep.training.config import TrainConfig
 from angiosweep.training.masking import mask_vessels
-from angiosweep.training.predict import resize
+from angiosweep.training.predict import resize, sent
 
 ORDER, VIEW, MASKING = range(3)  # random streams
 
@@ -46,7 +46,7 @@ class Batches:
             rng = np.random.default_rng([self.seed, MASKING, lap, number])
             image = mask_vessels(image, mask, config.masking, progress, rng)
         pair = torch.from_numpy(np.stack([image, mask], dtype=np.float32))[None]
-        pair = resize(pair.to(self.device, non_blocking=True), config.image_size)
+        pair = resize(sent(pair, self.device), config.image_size)
         rng = np.random.default_rng([self.seed, VIEW, lap, number])
         if config.crop:
             pair = augment.crop(pair, mask, config.crop, rng)

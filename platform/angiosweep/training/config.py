@@ -66,3 +66,5 @@ class Execution:
     """Accumulate gradients over pieces of a worker's share of the batch."""
     recompute: bool = False
     """Activation checkpointing."""
+    compile: bool | None = None
+    """By default, on a GPU and for a long trial."""

@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +18,7 @@ from angiosweep.scoring.metrics import overlap
 from angiosweep.scoring.summary import group_mean
 from angiosweep.training import costs, routing, team
 from angiosweep.training.batches import Batches
-from angiosweep.training.checkpoint import History, load_checkpoint, save_checkpoint
+from angiosweep.training.checkpoint import History, State, load_checkpoint, snapshot
 from angiosweep.training.config import Execution, TrainConfig, TrialConfig
 from angiosweep.training.features import reuse_features
 from angiosweep.training.predict import predict_masks
@@ -45,53 +47,66 @@ def fit(
     on_epoch: OnEpoch = lambda history, file: True,
     execution: Execution = Execution(),  # noqa: B008 - frozen
     resume: Path | None = None,
+    wait: bool = True,
 ) -> Fitted:
     """Train from the start, or from the checkpoint `resume`.
 
     After each epoch the first worker writes `file` and calls `on_epoch`, which returns whether to
-    go on. The file is a checkpoint, or after the last epoch the best epoch's weights.
+    go on. The file is a checkpoint, or after the last epoch the best epoch's weights. Without
+    `wait` both happen while the next epoch trains, which is lost if the answer is no.
     """
     device = execution.device
     costs.reset_peak_memory(device)
-    stepper = Stepper(config, seed, execution)
-    model = stepper.model
     batches = Batches(pack, train.indices, config.train, seed, device)
+    stepper = Stepper(config, seed, execution, batches.steps)
+    model = stepper.model
     if resume:
         best, history = load_checkpoint(resume, stepper)
     else:
-        flops = costs.count_flops(model.eval(), config.train.size, device)
-        counts = costs.count_parameters(model) | {"flops": flops}
-        best, history = {}, History({"window": pack.window}, counts)
+        best, history = {}, History({"window": pack.window}, stepper.costs)
     reuse_features(model, config.train, device)
-    for epoch in range(len(history.epochs) + 1, config.train.epochs + 1):
-        started = time.perf_counter()
-        seed_everything(seed, epoch, team.rank())
-        model.train()
-        steps = range((epoch - 1) * batches.steps_per_epoch, epoch * batches.steps_per_epoch)
-        loss = float(team.summed(torch.stack([stepper.step(batches, s) for s in steps]).mean()))
-        model.eval()
-        state = own_state(model)
-        if not math.isfinite(loss) or any(tensor.isnan().any() for tensor in state.values()):
-            return Fitted("diverged", history, model)
-        dice, usage = validate(model, pack, val, config.train, device)
-        if all(dice > earlier["dice"] for earlier in history.epochs):
-            best, history.best_epoch, history.routing = state, epoch, usage
-        lr, seconds = stepper.optimizer.param_groups[0]["lr"], time.perf_counter() - started
-        history.epochs.append(
-            {"epoch": epoch, "loss": loss, "dice": dice, "lr": lr, "seconds": seconds}
-        )
-        history.peak_memory = max(history.peak_memory, costs.peak_memory(device))
-        last, go_on = epoch == config.train.epochs, True
-        if team.rank() == 0:
-            if last:
-                write_tensors(best, file, asdict(history))
-            else:
-                save_checkpoint(file, stepper, best, history)
-            go_on = on_epoch(history, file)
-        if not team.gathered(go_on)[0] and not last:
-            return Fitted("paused", history, model)
+
+    def save(tensors: State, history: History) -> bool:
+        write_tensors(tensors, file, asdict(history))
+        return on_epoch(history, file)
+
+    def may_go_on() -> bool:
+        return team.gathered(saving.result() if saving else True)[0]
+
+    saving: Future[bool] | None = None
+    with ThreadPoolExecutor(1) as background:
+        for epoch in range(len(history.epochs) + 1, config.train.epochs + 1):
+            started = time.perf_counter()
+            loss = _train_epoch(stepper, batches, epoch)
+            state = own_state(model.eval())
+            if not may_go_on():
+                return Fitted("paused", history, model)
+            if not math.isfinite(loss) or any(tensor.isnan().any() for tensor in state.values()):
+                return Fitted("diverged", history, model)
+            dice, usage = validate(model, pack, val, config.train, device)
+            if all(dice > earlier["dice"] for earlier in history.epochs):
+                best, history.best_epoch, history.routing = state, epoch, usage
+            lr, seconds = stepper.optimizer.param_groups[0]["lr"], time.perf_counter() - started
+            history.epochs.append(
+                {"epoch": epoch, "loss": loss, "dice": dice, "lr": lr, "seconds": seconds}
+            )
+            history.peak_memory = max(history.peak_memory, costs.peak_memory(device))
+            last = epoch == config.train.epochs
+            if team.rank() == 0:
+                tensors = best if last else snapshot(stepper, state, best)
+                saving = background.submit(save, tensors, deepcopy(history))
+            if (wait or last) and not may_go_on() and not last:
+                return Fitted("paused", history, model)
     load_own_state(model, best)
     return Fitted("complete", history, model)
+
+
+def _train_epoch(stepper: Stepper, batches: Batches, epoch: int) -> float:
+    """The mean loss. Reading it is the only time that the host waits for the device."""
+    seed_everything(batches.seed, epoch, team.rank())
+    stepper.model.train()
+    steps = range((epoch - 1) * batches.steps_per_epoch, epoch * batches.steps_per_epoch)
+    return float(team.summed(torch.stack([stepper.step(batches, s) for s in steps]).mean()))
 
 
 def validate(

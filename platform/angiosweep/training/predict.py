@@ -47,6 +47,11 @@ def precision(
     return OneDnnLinear() if device == "cpu" and not recompute else nullcontext()
 
 
+def sent(tensor: Tensor, device: str | torch.device) -> Tensor:
+    """The tensor on a device, with no wait for the work that is queued there."""
+    return tensor if str(device) == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
 def resize(images: Tensor, size: int | None) -> Tensor:
     if size is None or images.shape[-2:] == (size, size):
         return images

@@ -23,8 +23,8 @@ def probe(
     The second step is the one that counts: before it, zero-initialised layers block gradients.
     """
     costs.reset_peak_memory(execution.device)
-    stepper = Stepper(config, 1, execution)
     batches = Batches(pack, train.indices, config.train, 1, execution.device)
+    stepper = Stepper(config, 1, execution, steps=2)
     float(stepper.step(batches, 0))
     started = time.perf_counter()
     float(stepper.step(batches, 1 % batches.steps))

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -11,11 +11,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
-from angiosweep.training import routing, team
+from angiosweep.training import costs, routing, team
 from angiosweep.training.batches import Batches
+from angiosweep.training.compiled import compile_regions, worth_compiling
 from angiosweep.training.config import Execution, TrainConfig, TrialConfig
 from angiosweep.training.predict import precision
 from angiosweep.training.recompute import batch_norms, recompute_activations
+from angiosweep.training.replay import Replay
+from angiosweep.training.tuned import is_static, tune
 
 
 def seed_everything(*key: int) -> None:
@@ -69,15 +72,24 @@ def split_refusal(
 
 
 class Stepper:
-    """A model with its optimiser and loss."""
+    """A model with its optimiser and loss, for a trial of so many steps."""
 
-    def __init__(self, config: TrialConfig, seed: int, execution: Execution) -> None:
-        self.config, self.execution = config.train, execution
-        self.model = build_model(config, seed, execution.device)
+    def __init__(self, config: TrialConfig, seed: int, execution: Execution, steps: int) -> None:
+        self.config, self.execution, device = config.train, execution, execution.device
+        self.model = build_model(config, seed, device)
         if reason := split_refusal(self.model, self.config, execution, team.size()):
             raise ValueError(reason)
+        flops = costs.count_flops(self.model.eval(), config.train.size, device)
+        self.costs = costs.count_parameters(self.model) | {"flops": flops}
+        tune(self.model.train(), config, device)
         if team.size() > 1 and batch_norms(self.model):
             self.model = nn.SyncBatchNorm.convert_sync_batchnorm(self.model)
+        wanted = execution.compile
+        if wanted is None:
+            wanted = worth_compiling(config, steps, device)
+        # Recomputing and synchronising both change BatchNorm in ways that compiled code resists.
+        if wanted and not (batch_norms(self.model) and (execution.recompute or team.size() > 1)):
+            compile_regions(self.model)
         if execution.recompute:
             recompute_activations(self.model)
         self.shared = None
@@ -94,22 +106,28 @@ class Stepper:
             weight_decay=self.config.weight_decay,
             fused=True,
         )
+        self.gradients: Callable[[Tensor, Tensor], Tensor] = self._gradients
+        if device != "cpu" and is_static(config) and team.size() == 1 and not execution.recompute:
+            self.gradients = Replay(self._gradients, device)
 
     def step(self, batches: Batches, number: int) -> Tensor:
         """Train on one batch. Returns this worker's part of the batch's mean loss."""
-        self.optimizer.zero_grad()
         self.optimizer.param_groups[0]["lr"] = learning_rate(self.config, number, batches.steps)
-        mine = batches.draws(number)[team.rank() :: team.size()]
-        piece = self.execution.micro_batch or len(mine)
+        loss = self.gradients(*batches.load(batches.draws(number)[team.rank() :: team.size()]))
+        self.optimizer.step()
+        return loss
+
+    def _gradients(self, images: Tensor, masks: Tensor) -> Tensor:
+        self.optimizer.zero_grad()
+        piece = self.execution.micro_batch or len(images)
         total = torch.zeros((), device=self.execution.device)
-        for first in range(0, len(mine), piece):
-            last = first + piece >= len(mine)
+        for first in range(0, len(images), piece):
+            last = first + piece >= len(images)
             with nullcontext() if last or self.shared is None else self.shared.no_sync():
-                losses = self._losses(*batches.load(mine[first : first + piece]))
+                losses = self._losses(images[first : first + piece], masks[first : first + piece])
                 loss = losses.sum() / self.config.batch_size
                 (loss * team.size()).backward()  # DDP averages over workers
             total += loss.detach()
-        self.optimizer.step()
         return total
 
     def _losses(self, images: Tensor, masks: Tensor) -> Tensor:

@@ -15,10 +15,14 @@ def own_state(model: nn.Module) -> dict[str, Tensor]:
     """A copy, on the CPU, of the state outside modules that are marked `unchanged`."""
     skipped = _unchanged(model)
     return {
-        name: tensor.detach().to("cpu", copy=True).contiguous()
+        name: host_copy(tensor)
         for name, tensor in model.state_dict().items()
         if not name.startswith(skipped)
     }
+
+
+def host_copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
 def load_own_state(model: nn.Module, state: dict[str, Tensor]) -> None:
