@@ -9,11 +9,14 @@ batch from 512 px images on the host. Weights are random, which does not affect 
 
 import argparse
 import gc
+import math
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -24,8 +27,9 @@ from angiosweep.models.transcc import TransCC
 from angiosweep.training.batches import Batches
 from angiosweep.training.config import Execution, TrainConfig, TrialConfig
 from angiosweep.training.step import Stepper
+from angiosweep.training.tuned import tune
 
-DEVICE, ROUNDS, STEPS = "cuda:0", 5, 10
+DEVICE, ROUNDS, ROUND_SECONDS = "cuda:0", 5, 0.5
 MODELS = {"sam": (MoEAdapter(weights="random"), 1024), "transcc": (TransCC(), 224)}
 Step = Callable[[], object]
 
@@ -88,14 +92,16 @@ def measure(make: Callable[[], Step]) -> tuple[list[float], float, float]:
     step = make()
     first = 2 * seconds(step, 2)
     torch.cuda.reset_peak_memory_stats()  # after the autotuners' trials, before any recording
-    seconds(step, 3)
-    rounds = [seconds(step, STEPS) for _ in range(ROUNDS)]
+    seconds(step, 1)
+    steps = math.ceil(ROUND_SECONDS / seconds(step, 1))
+    rounds = [seconds(step, steps) for _ in range(ROUNDS)]
     return rounds, torch.cuda.max_memory_allocated() / 2**30, first
 
 
 def step_flops(config: TrialConfig) -> int:
     """Of the plain model, so that padding and recomputing earn nothing."""
     step = eager(config)
+    torch.backends.cudnn.benchmark = False
     with FlopCounterMode(display=False) as counter:
         step()
     return counter.get_total_flops()
@@ -104,6 +110,25 @@ def step_flops(config: TrialConfig) -> int:
 def peak_flops() -> float:
     matrix = torch.randn(8192, 8192, device=DEVICE, dtype=torch.bfloat16)
     return 2 * 8192**3 / min(seconds(lambda: matrix @ matrix, 10) for _ in range(3))
+
+
+def frozen_forward(config: TrialConfig) -> None:
+    """Whether keeping a frozen backbone's features on the node would pay, as it does on a CPU."""
+    with torch.device(DEVICE):
+        backbone = tune(config.model.build(config.train.size), config, DEVICE).backbone
+        image = torch.rand(1, 1, config.train.size, config.train.size)
+    taps = [backbone.depth * stage // 4 for stage in (1, 2, 3, 4)]
+    with torch.autocast("cuda", torch.bfloat16), tempfile.TemporaryDirectory() as scratch:
+        path, tokens = Path(scratch, "features"), backbone.through(image, taps)[0].values()
+        path.write_bytes(torch.cat(list(tokens)).float().cpu().numpy().tobytes())
+
+        def read() -> None:
+            torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8).to(DEVICE)
+
+        again, kept = seconds(lambda: backbone.through(image, taps), 10), seconds(read, 10)
+    print(
+        f"  an image's frozen features: {again * 1e3:.0f} ms to compute, {kept * 1e3:.0f} to read"
+    )
 
 
 def compare(name: str, batch: int, peak: float) -> None:
@@ -126,6 +151,8 @@ def compare(name: str, batch: int, peak: float) -> None:
             f"{flops / middle / peak:4.0%} of peak, first steps {first:.0f} s",
             flush=True,
         )
+    if name == "sam":
+        frozen_forward(config)
 
 
 def main() -> None:

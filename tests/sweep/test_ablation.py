@@ -37,6 +37,14 @@ def test_nothing_is_trained_twice_in_any_study(bench):
     assert bench.table("trials").sort("created")["seed"].to_list() == [1, 1, 2, 2]
 
 
+def test_within_a_seed_the_longest_trial_goes_first(bench):
+    arms = {"brief": {}, "slow": {"model": {"pause": 0.05}}, "large": {"train": {"image_size": 33}}}
+    bench.run("seeds=2", "base.train.epochs=1", "base.train.images_per_epoch=20", arms=arms)
+    members = {row["trial"]: (row["seed"], row["arm"]) for row in bench.table("studies").to_dicts()}
+    order = [members[trial] for trial, _ in bench.epochs]
+    assert order[:4] == [(1, "large"), (1, "brief"), (1, "slow"), (2, "slow")]
+
+
 def test_a_trial_leaves_its_weights_masks_costs_and_provenance(bench):
     bench.run()
     (trial,), (run,) = bench.table("trials").to_dicts(), bench.table("runs").to_dicts()

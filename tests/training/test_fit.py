@@ -65,7 +65,9 @@ def test_a_failure_to_save_in_the_background_ends_the_trial(train, epoch):
 def test_the_weights_are_those_of_the_best_epoch_and_hold_no_pretrained_tensor(train, monkeypatch):
     def scripted(*scores):
         remaining = iter(scores)
-        monkeypatch.setattr("angiosweep.training.fit.validate", lambda *_: (next(remaining), []))
+        monkeypatch.setattr(
+            "angiosweep.training.fit.validate", lambda *_: (next(remaining), [], None)
+        )
         return train({"train": {"epochs": len(scores)}})
 
     fitted, weights = scripted(0.2, 0.7, 0.7, 0.4)
@@ -94,6 +96,15 @@ def test_accumulation_and_recomputation_leave_the_weights_as_they_were(train, mo
     states = [train(changes, execution=each)[1] for each in (Execution(), execution)]
     floats = [{k: v for k, v in state.items() if v.is_floating_point()} for state in states]
     torch.testing.assert_close(*floats, atol=2e-5, rtol=1e-4)
+
+
+def test_the_kept_masks_are_those_that_the_final_model_predicts(train, fold, monkeypatch):
+    scores, real = iter([0.2, 0.7, 0.4]), fitting.validate
+    monkeypatch.setattr(fitting, "validate", lambda *a: (next(scores), *real(*a)[1:]))
+    fitted, images = train()[0], map(packed(fold.val.pack).image, fold.val.indices)
+    expected = list(predict_masks(fitted.model, images, TrainConfig(**TRAIN)))
+    assert np.any(expected)
+    assert np.array_equal(list(fitted.masks), expected)
 
 
 def test_batch_norm_refuses_to_accumulate(train):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -6,7 +9,6 @@ from angiosweep.models.registry import BUILT_IN
 from angiosweep.study.config import parse_config
 from angiosweep.training.batches import Batches
 from angiosweep.training.config import Execution
-from angiosweep.training.replay import Replay
 from angiosweep.training.step import Stepper, seed_everything
 from tests.tiny import TINY, TRAIN, TRANSCC
 
@@ -44,9 +46,9 @@ def plainly(fold, model, **train):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_replayed_step_equals_a_plain_one(fold, name):
     stepper, batches = stepping(fold, MODELS[name], Execution("cuda:0"))
-    assert isinstance(stepper.gradients, Replay)
     expected = plainly(fold, MODELS[name])
     torch.testing.assert_close(losses(stepper, batches), expected, rtol=2e-3, atol=0)
+    assert not stepper.gradients.waits or name == "dinov3"  # timm makes its rope on the host
 
 
 @pytest.mark.parametrize("loss", BUILT_IN["loss"])
@@ -69,6 +71,11 @@ def test_a_compiled_step_equals_a_plain_one(fold, name, recompute):
     execution = Execution("cuda:0", recompute=recompute, compile=True)
     found = losses(*stepping(fold, MODELS[name], execution))
     torch.testing.assert_close(found, plainly(fold, MODELS[name]), rtol=2e-3, atol=0)
+
+
+def test_a_trial_may_be_the_first_to_use_the_device():
+    code = "from angiosweep.training import costs; costs.reset_peak_memory('cuda:0')"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -31,6 +31,7 @@ SHARED = (
     "training/step.py",
     "training/team.py",
     "training/tuned.py",
+    "training/validation.py",
     "training/weights.py",
 )
 SCORING = ("scoring/metrics.py", "scoring/summary.py", "training/predict.py")

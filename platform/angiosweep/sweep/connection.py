@@ -16,7 +16,7 @@ from angiosweep.errors import UserError
 PACKAGE = Path(__file__).parents[1]
 _TOKEN = secrets.token_hex(32)  # one for the process: Ray keeps the first that it reads
 
-_WORKER_SETTINGS = {
+WORKER_SETTINGS = {
     # glibc would hand each step's activations back to the kernel, and fault them in again.
     "MALLOC_MMAP_THRESHOLD_": str(2**26),
     "MALLOC_TRIM_THRESHOLD_": str(2**29),
@@ -111,7 +111,7 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 def _options(variables: dict[str, str]) -> dict[str, Any]:
     # Workers get a snapshot of the driver's own package: not another installed copy, and not
     # whatever is edited while the study runs.
-    runtime = {"py_modules": [str(PACKAGE)], "env_vars": _WORKER_SETTINGS | variables}
+    runtime = {"py_modules": [str(PACKAGE)], "env_vars": WORKER_SETTINGS | variables}
     return {"runtime_env": runtime, "log_to_driver": False, "logging_level": logging.ERROR}
 
 

@@ -99,10 +99,10 @@ def _run(job: Job, work: Work, post: Post, scratch: Path) -> Ended:
             artefacts.drop_checkpoints(files, work.trial)
         if fitted.state != "complete" or not first:
             return Ended(fitted.state)
-        model, history = fitted.model, fitted.history
+        model, history, kept = fitted.model, fitted.history, fitted.masks
     elif first:
         model = tune(build_model(config, work.seed, device), config, device).eval()
-        history = History(**load_weights(model, held))
+        history, kept = History(**load_weights(model, held)), None
         reuse_features(model, config.train, device)
         artefacts.drop_checkpoints(files, work.trial)
     else:
@@ -112,6 +112,8 @@ def _run(job: Job, work: Work, post: Post, scratch: Path) -> Ended:
     for subset in map(scored_sets(fold).__getitem__, work.splits):
         pack = node.local_pack(job, subset.pack)
         masks = predict_masks(model, map(pack.image, subset.indices), config.train, device)
+        if kept and subset is fold.val:
+            masks = iter(kept)
         evaluations.append(evaluate(masks, pack, subset, job, files, work.trial, attempt))
     return Ended("complete", {}, history.routing, evaluations)
 

@@ -35,6 +35,7 @@ def count_flops(model: nn.Module, size: int, device: str) -> int:
 
 def reset_peak_memory(device: str) -> None:
     if device.startswith("cuda"):
+        torch.cuda.init()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
     else:

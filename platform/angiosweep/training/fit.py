@@ -7,22 +7,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from angiosweep.data.pack import Pack
 from angiosweep.data.splits import Subset
-from angiosweep.scoring.metrics import overlap
-from angiosweep.scoring.summary import group_mean
-from angiosweep.training import costs, routing, team
+from angiosweep.training import costs, team
 from angiosweep.training.batches import Batches
 from angiosweep.training.checkpoint import History, State, load_checkpoint, snapshot
-from angiosweep.training.config import Execution, TrainConfig, TrialConfig
+from angiosweep.training.config import Execution, TrialConfig
 from angiosweep.training.features import reuse_features
-from angiosweep.training.predict import predict_masks
 from angiosweep.training.step import Stepper, seed_everything, without_denormals
+from angiosweep.training.validation import Masks, validate
 from angiosweep.training.weights import load_own_state, own_state, write_tensors
 
 OnEpoch = Callable[[History, Path], bool]
@@ -34,6 +32,8 @@ class Fitted:
     history: History
     model: nn.Module
     """In evaluation mode; if complete, with the best epoch's weights."""
+    masks: Masks | None = None
+    """The best epoch's validation masks, if they were kept."""
 
 
 @without_denormals()
@@ -74,6 +74,7 @@ def fit(
         return team.gathered(saving.result() if saving else True)[0]
 
     saving: Future[bool] | None = None
+    best_masks = None
     with ThreadPoolExecutor(1) as background:
         for epoch in range(len(history.epochs) + 1, config.train.epochs + 1):
             started = time.perf_counter()
@@ -83,9 +84,10 @@ def fit(
                 return Fitted("paused", history, model)
             if not math.isfinite(loss) or any(tensor.isnan().any() for tensor in state.values()):
                 return Fitted("diverged", history, model)
-            dice, usage = validate(model, pack, val, config.train, device)
+            dice, usage, masks = validate(model, pack, val, config.train, device)
             if all(dice > earlier["dice"] for earlier in history.epochs):
                 best, history.best_epoch, history.routing = state, epoch, usage
+                best_masks = masks
             lr, seconds = stepper.optimizer.param_groups[0]["lr"], time.perf_counter() - started
             history.epochs.append(
                 {"epoch": epoch, "loss": loss, "dice": dice, "lr": lr, "seconds": seconds}
@@ -98,7 +100,7 @@ def fit(
             if (wait or last) and not may_go_on() and not last:
                 return Fitted("paused", history, model)
     load_own_state(model, best)
-    return Fitted("complete", history, model)
+    return Fitted("complete", history, model, best_masks)
 
 
 def _train_epoch(stepper: Stepper, batches: Batches, epoch: int) -> float:
@@ -107,31 +109,3 @@ def _train_epoch(stepper: Stepper, batches: Batches, epoch: int) -> float:
     stepper.model.train()
     steps = range((epoch - 1) * batches.steps_per_epoch, epoch * batches.steps_per_epoch)
     return float(team.summed(torch.stack([stepper.step(batches, s) for s in steps]).mean()))
-
-
-def validate(
-    model: nn.Module, pack: Pack, val: Subset, config: TrainConfig, device: str
-) -> tuple[float, list[dict[str, Any]]]:
-    """Dice at native size, averaged within groups first, and the routers' choices.
-
-    Workers take every n-th image, so none is padded in or scored twice.
-    """
-    places = range(team.rank(), len(val.indices), team.size())
-    dice: dict[int, float | None] = {}
-    tallies: dict[int, Tensor] = {}
-    with routing.recording(routing.routers(model)) as routes:
-        masks = predict_masks(model, (pack.image(val.indices[p]) for p in places), config, device)
-        for place, mask in zip(places, masks, strict=True):
-            tp, fp, fn = overlap(mask, pack.mask(val.indices[place]))
-            dice[place] = 2 * tp / (2 * tp + fp + fn) if tp + fn else None
-            for layer, taken in routes.items():
-                if taken:
-                    tallies[layer] = routing.tally(taken).cpu() + tallies.get(layer, 0)
-                    taken.clear()
-    shards = team.gathered((dice, tallies))
-    dice = {place: value for shard, _ in shards for place, value in shard.items()}
-    totals = {n: sum(t[n] for _, t in shards if n in t) for n in shards[0][1]}
-    mean = group_mean([dice[place] for place in range(len(val.indices))], val.groups)
-    if mean is None:
-        raise ValueError("no validation image has a vessel in its mask")
-    return mean, routing.usage(totals)  # type: ignore[arg-type]

@@ -34,7 +34,7 @@ def _attend(attention: Attention, grid: Tensor) -> Tensor:
     mixed = F.scaled_dot_product_attention(
         _joined([q * attention.scale, by_row, by_column], wide),
         _joined([k, row, column], wide),
-        _joined([v], wide),
+        _joined([v], wide),  # most kernels want values as wide as keys
         scale=1,
     )
     mixed = mixed[..., :width].transpose(1, 2).reshape(batch, rows, columns, -1)

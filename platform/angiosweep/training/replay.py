@@ -1,6 +1,7 @@
 """A step's thousands of kernels as one CUDA graph, so that the GPU does not wait for Python."""
 
 import gc
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -10,15 +11,20 @@ PLAIN_CALLS = 2  # in which libraries choose and compile their kernels
 
 
 class Replay:
-    """Stands in for a function whose kernels depend only on its inputs' shapes, which are fixed."""
+    """Stands in for a function whose kernels depend only on its inputs' shapes, which are fixed.
+
+    One that waits for the device, as some of timm's encoders do, cannot be recorded and is called.
+    """
 
     def __init__(self, function: Callable[..., Tensor], device: str) -> None:
         self.function, self.stream, self.calls = function, torch.cuda.Stream(device), 0
-        self.graph = torch.cuda.CUDAGraph()
+        self.graph, self.waits = torch.cuda.CUDAGraph(), False
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         self.calls += 1
-        if self.calls <= PLAIN_CALLS:
+        if self.calls == PLAIN_CALLS:
+            return self._watching(inputs)
+        if self.calls < PLAIN_CALLS or self.waits:
             return self._plainly(inputs)
         if self.calls == PLAIN_CALLS + 1:
             self._record(inputs)
@@ -34,6 +40,16 @@ class Replay:
             output = self.function(*inputs)
         torch.cuda.current_stream().wait_stream(self.stream)
         return output.clone()
+
+    def _watching(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        with warnings.catch_warnings(record=True, action="always") as seen:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                output = self._plainly(inputs)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        self.waits = any("called a synchronizing" in str(each.message) for each in seen)
+        return output
 
     def _record(self, inputs: tuple[Tensor, ...]) -> None:
         """Runs nothing."""

@@ -32,7 +32,7 @@ def tune(model: nn.Module, config: TrialConfig, device: str) -> nn.Module:
     if _static(config.model) and (device != "cpu" or batch_norms(model)):
         for part in model.modules():
             if isinstance(part, nn.Conv2d | nn.ConvTranspose2d):
-                part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                part.to(memory_format=torch.channels_last)
     return model
 
 
