@@ -63,6 +63,11 @@ def test_a_gpus_memory_layout_changes_no_output_or_gradient(name):
     torch.testing.assert_close(*results)
 
 
+def test_a_cpu_keeps_the_plain_layout():
+    config = parse_config({"model": {"name": "resunet", "width": 4}})
+    assert all(p.is_contiguous() for p in Stepper(config, 1, Execution(), 1).model.parameters())
+
+
 def test_frozen_weights_in_bf16_give_what_autocast_would():
     model = {"name": "moe_adapter", **TINY["moe_adapter"]}
     config = parse_config({"model": model, "train": {"image_size": 32, "precision": "bf16"}})

@@ -8,7 +8,6 @@ from torch import nn
 from angiosweep.models.backbone import Backbone
 from angiosweep.training.config import TrialConfig
 from angiosweep.training.folded import fold_attention
-from angiosweep.training.recompute import batch_norms
 
 
 def is_static(config: TrialConfig) -> bool:
@@ -28,8 +27,8 @@ def tune(model: nn.Module, config: TrialConfig, device: str) -> nn.Module:
             for part in backbone.modules():
                 if isinstance(part, nn.Linear):
                     part.bfloat16()
-    # On a CPU, the other norm layers lose more by this layout than convolutions gain.
-    if _static(config.model) and (device != "cpu" or batch_norms(model)):
+    # Not on a CPU, where torch 2.14's narrow strided convolutions corrupt memory in this layout.
+    if device != "cpu" and _static(config.model):
         for part in model.modules():
             if isinstance(part, nn.Conv2d | nn.ConvTranspose2d):
                 part.to(memory_format=torch.channels_last)
