@@ -1,39 +1,39 @@
 # The best recipes found for the X-ray angiograms of ICA_NJ, chosen on validation data alone.
 #
-#   angiosweep run best_ica --data FOLDER [--external FOLDER] [--preset equal]
+#   angiosweep run best_ica --data FOLDER [--external FOLDER] [--preset gpu]
 #
-# long: the better arm alone, about 70 minutes on one core that has bf16 instructions.
-# equal: both of ica_search's winners on the same 7,000 crops, 6 trials of about 8 minutes.
+# cpu: the better arm alone, about 80 minutes on two cores.
+# gpu: both arms on the same 19,200 images, with three seeds, about 5 minutes on one H100.
 # docs/results.md has the scores.
 name: best-ica
-preset: long
+preset: cpu
 
 base:
-  model: {name: pretrained_unet, backbone: resnet18.a1_in1k, decoder_width: 8}
-  train: {image_size: 384, schedule: cosine, warmup: 0.05, precision: bf16}
+  model: {name: pretrained_unet, backbone: resnet18.a1_in1k}
+  train: {epochs: 8, augment: full, schedule: cosine, warmup: 0.05}
 
 arms:
   pretrained_unet: {}
 
 presets:
-  long:
+  cpu:
     seeds: 1
+    resources: {cpus_per_worker: 2}
     base:
-      train: {epochs: 10, images_per_epoch: 4000, batch_size: 4, crop: 256, augment: full, lr: 1.5e-3}
-  equal:
-    name: best-ica-equal
+      model: {decoder_width: 8}
+      train: {images_per_epoch: 2800, batch_size: 4, image_size: 384, crop: 256, lr: 1.5e-3}
+  gpu:
+    name: best-ica-gpu
     seeds: 3
+    resources: {gpus_per_worker: 0.16}
     base:
-      train: {epochs: 4, images_per_epoch: 1750, batch_size: 2, crop: 192, augment: flips, lr: 5.33e-4}
+      train: {images_per_epoch: 2400, batch_size: 8, image_size: 512, lr: 2e-3, precision: bf16}
     arms:
       moe_adapter:
         model:
           name: moe_adapter
           backbone: vit_tiny_patch16_224.augreg_in21k_ft_in1k
-          depth: 4
           scale: 1
-          decoder_width: 256
           image_branch: true
-        train: {image_size: 320, lr: 1.64e-3}
     contrasts:
       - [moe_adapter, pretrained_unet]

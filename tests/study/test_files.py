@@ -2,7 +2,7 @@ import pytest
 
 from angiosweep.errors import UserError
 from angiosweep.study.config import canonical, parse_config
-from angiosweep.study.files import SHIPPED
+from angiosweep.study.files import SHIPPED, read_layers
 from angiosweep.study.load import load_study
 from angiosweep.study.matching import skeleton
 from angiosweep.sweep.preflight import check_models
@@ -35,8 +35,13 @@ def configs(study):
     return {arm.name: canonical(arm.config) for arm in study.arms}
 
 
-@pytest.mark.parametrize("preset", ["quick", "paper"])
-@pytest.mark.parametrize("name", sorted(p.stem for p in SHIPPED.glob("*.yaml")))
+def shipped():
+    for path in sorted(SHIPPED.glob("*.yaml")):
+        presets = {name for _, values in read_layers(path) for name in values.get("presets", {})}
+        yield from ((path.stem, preset) for preset in sorted(presets) or [None])
+
+
+@pytest.mark.parametrize(("name", "preset"), list(shipped()))
 def test_every_shipped_study_validates_under_every_preset(name, preset):
     study = load_study(name, preset=preset, data="somewhere")
     points = {arm.name: arm.config for arm in study.arms if arm.config}
