@@ -22,6 +22,26 @@ presets:
     base:
       model: {decoder_width: 8}
       train: {images_per_epoch: 2800, batch_size: 4, image_size: 384, crop: 256, lr: 1.5e-3}
+  equal:
+    name: best-ica-equal
+    seeds: 3
+    base:
+      train: {epochs: 3, images_per_epoch: 1200, crop: 192, augment: flips}
+    arms:
+      # Not the search's batch of 2, with which BatchNorm validates worse the longer it trains.
+      pretrained_unet:
+        model: {decoder_width: 8}
+        train: {batch_size: 4, image_size: 384, lr: 1.5e-3}
+      moe_adapter:
+        model:
+          name: moe_adapter
+          backbone: vit_tiny_patch16_224.augreg_in21k_ft_in1k
+          depth: 4
+          scale: 1
+          image_branch: true
+        train: {batch_size: 2, image_size: 320, lr: 1.64e-3}
+    contrasts:
+      - [moe_adapter, pretrained_unet]
   gpu:
     name: best-ica-gpu
     seeds: 3
