@@ -1,9 +1,10 @@
 # The best recipes found for the X-ray angiograms of ICA_NJ, chosen on validation data alone.
 #
-#   angiosweep run best_ica --data FOLDER [--external FOLDER] [--preset gpu]
+#   angiosweep run best_ica --data FOLDER [--external FOLDER] [--preset equal]
 #
-# cpu: the better arm alone, about 80 minutes on two cores.
-# gpu: both arms on the same 19,200 images, with three seeds, about 5 minutes on one H100.
+# cpu: the better arm alone, about 70 minutes on two cores.
+# equal: both arms on 3,600 crops, with three seeds, about 35 minutes on two cores.
+# gpu: both arms on 19,200 whole images, six trials at once on a large GPU. It has never been run.
 # docs/results.md has the scores.
 name: best-ica
 preset: cpu

@@ -3,7 +3,8 @@
 #
 #   angiosweep run ica_search --data FOLDER
 #
-# About 15 minutes on two cores that have bf16 instructions.
+# About 15 minutes on two cores that have bf16 instructions. On others, add
+# base.train.precision=fp32 and raise budget.hours.
 name: ica-search
 
 base:
