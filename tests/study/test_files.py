@@ -38,6 +38,8 @@ def configs(study):
 def shipped():
     for path in sorted(SHIPPED.glob("*.yaml")):
         presets = {name for _, values in read_layers(path) for name in values.get("presets", {})}
+        if path.stem.startswith(("moe_", "transcc_")):
+            presets |= {"quick", "paper"}  # which the docs promise
         yield from ((path.stem, preset) for preset in sorted(presets) or [None])
 
 
